@@ -1,0 +1,1 @@
+"""What the suites time, each as a process of its own."""

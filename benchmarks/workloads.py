@@ -1,0 +1,56 @@
+"""The benchmarks' data, made once and kept in benchmarks/data."""
+
+import itertools
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+DATA = Path(__file__).parent / "data"
+OUT = DATA / "out"
+TABLE_ROWS = 4_000_000
+_FLOAT_COLUMNS = 16
+_LABELS = 100
+_LONGEST_LIST = 64
+
+
+def clear_output() -> None:
+    shutil.rmtree(OUT, ignore_errors=True)
+
+
+def kept(name: str, make: Callable[[Path], None]) -> Path:
+    folder = DATA / name
+    if not folder.exists():
+        draft = DATA / f"{name}.draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        make(draft)
+        draft.rename(folder)
+    return folder
+
+
+def table(rows: int = TABLE_ROWS, files: int = 32, row_group: int = 32_768) -> Path:
+    """Sorted by id and label, the worst case for a shuffle. A million rows are about 210 MB in memory."""
+
+    def make(folder: Path) -> None:
+        # Files differ in size by up to three times, as real partitions do.
+        weights = np.random.default_rng(0).uniform(1, 3, files)
+        edges = np.round(np.concatenate([[0], np.cumsum(weights)]) / weights.sum() * rows).astype(int)
+        for index, (start, stop) in enumerate(itertools.pairwise(edges)):
+            path = folder / f"part-{index:05d}.parquet"
+            pq.write_table(_table_rows(start, stop, rows), path, row_group_size=row_group)
+
+    return kept(f"table-{rows}-{files}-{row_group}", make)
+
+
+def _table_rows(start: int, stop: int, total: int) -> pa.Table:
+    rng = np.random.default_rng(start)
+    ids = np.arange(start, stop, dtype=np.int64)
+    offsets = np.concatenate([[0], np.cumsum(rng.integers(0, _LONGEST_LIST + 1, len(ids)))]).astype(np.int32)
+    values = (rng.zipf(1.2, offsets[-1]) % 50_000).astype(np.int32)
+    floats = {f"f{index}": rng.standard_normal(len(ids), np.float32) for index in range(_FLOAT_COLUMNS)}
+    history = pa.ListArray.from_arrays(offsets, values)
+    return pa.table({"id": ids, "label": ids * _LABELS // total, **floats, "history": history})

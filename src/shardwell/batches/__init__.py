@@ -1,0 +1,1 @@
+"""Kernels on Arrow record batches. Nothing here touches a file."""

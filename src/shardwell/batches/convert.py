@@ -1,0 +1,91 @@
+"""Changes an array's type at any depth, where `Array.cast` knows only some of the ways."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardwell.batches.buffers import validity, view_offsets, view_values
+from shardwell.batches.types import is_any_list, is_extension, is_list_view, plain_type
+
+Path = tuple[str, ...]
+Encode = Callable[[pa.Array, pa.DataType, Path], pa.Array]
+
+
+def convert(array: pa.Array, target: pa.DataType, encode: Encode | None = None, path: Path = ()) -> pa.Array:
+    """Raises an Arrow error rather than lose a value. `encode` builds the dictionaries that `target` holds."""
+    source = array.type
+    if source == target:
+        return array
+    if pa.types.is_null(source):
+        return pa.nulls(len(array), target)
+    if is_extension(source):
+        return convert(array.storage, target, encode, path)
+    if pa.types.is_dictionary(source):
+        values = convert(array.dictionary, plain_type(source)).take(array.indices)
+        return convert(values, target, encode, path)
+    if pa.types.is_run_end_encoded(source):
+        return convert(pc.run_end_decode(array), target, encode, path)
+    if is_extension(target):
+        return pa.ExtensionArray.from_storage(target, convert(array, target.storage_type, encode, path))
+    if pa.types.is_dictionary(target) and encode:
+        return encode(convert(array, plain_type(target)), target, path)
+    if pa.types.is_run_end_encoded(target):
+        return pc.run_end_encode(convert(array, target.value_type, encode, path), run_end_type=target.run_end_type)
+    if pa.types.is_struct(source) and pa.types.is_struct(target):
+        return _convert_struct(array, target, encode, path)
+    if _has_items(source) and _has_items(target):
+        return _convert_list(array, target, encode, path)
+    return array.cast(target)
+
+
+def list_items(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The items of any list or map, with offsets into them that start at zero. Null rows may own items."""
+    if pa.types.is_fixed_size_list(array.type):
+        size = array.type.list_size
+        return array.values.slice(array.offset * size, len(array) * size), np.arange(len(array) + 1) * size
+    if is_list_view(array.type):
+        lengths = view_values(pc.list_value_length(array).fill_null(0).cast(pa.int64()), np.int64)
+        return array.flatten(), np.concatenate([[0], np.cumsum(lengths)])
+    offsets = view_offsets(array)
+    return array.values.slice(offsets[0], offsets[-1] - offsets[0]), offsets - offsets[0]
+
+
+def _has_items(data_type: pa.DataType) -> bool:
+    return is_any_list(data_type) or pa.types.is_map(data_type)
+
+
+def _convert_struct(array: pa.Array, target: pa.DataType, encode: Encode | None, path: Path) -> pa.Array:
+    present = {field.name for field in array.type}
+    children = [
+        convert(array.field(field.name), field.type, encode, (*path, field.name))
+        if field.name in present
+        else pa.nulls(len(array), field.type)
+        for field in target
+    ]
+    return pa.Array.from_buffers(target, len(array), [validity(array)], children=children)
+
+
+def _convert_list(array: pa.Array, target: pa.DataType, encode: Encode | None, path: Path) -> pa.Array:
+    if pa.types.is_fixed_size_list(target) and not (
+        pa.types.is_fixed_size_list(array.type) and array.type.list_size == target.list_size
+    ):
+        return _convert_list(array, pa.large_list(target.value_field), encode, path).cast(target)
+    items, offsets = list_items(array)
+    if pa.types.is_map(target):
+        # Writers name a map's key and value differently, so they are matched by position.
+        fields = [target.key_field, target.item_field]
+        pairs = [convert(items.field(i), field.type, encode, (*path, str(i))) for i, field in enumerate(fields)]
+        items = pa.StructArray.from_arrays(pairs, fields=fields)
+    else:
+        items = convert(items, target.value_type, encode, path)
+    large = pa.types.is_large_list(target) or pa.types.is_large_list_view(target)
+    offsets = offsets.astype(np.int64 if large else np.int32)
+    if pa.types.is_fixed_size_list(target):
+        layout = []
+    elif is_list_view(target):
+        layout = [offsets[:-1], np.diff(offsets)]
+    else:
+        layout = [offsets]
+    return pa.Array.from_buffers(target, len(array), [validity(array), *map(pa.py_buffer, layout)], children=[items])

@@ -1,0 +1,77 @@
+"""Row ids, and the seeded keys that are computed from them.
+
+An id is the file's index in the listing (24 bits) and the row's number in that file (40 bits). It travels with the row
+as a hidden column. Every seeded order and choice is a function of it, so changing anything here changes users' results.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from numpy.typing import NDArray
+
+from shardwell.batches.buffers import from_numpy, view_values
+
+Keys = NDArray[np.uint64]
+
+HIDDEN_PREFIX = "__shardwell_"
+ID = HIDDEN_PREFIX + "id"
+ID_FIELD = pa.field(ID, pa.uint64())
+KEY_SPACE = 1 << 64
+_ROW_BITS = 40
+
+
+def make_id(file_index: int, row: int) -> int:
+    return file_index << _ROW_BITS | row
+
+
+def split_id(row_id: int) -> tuple[int, int]:
+    """The file's index and the row's number in it."""
+    return divmod(row_id, 1 << _ROW_BITS)
+
+
+def id_range(first: int, rows: int) -> pa.Array:
+    return from_numpy(np.arange(first, first + rows, dtype=np.uint64))
+
+
+def ids_of(batch: pa.RecordBatch) -> Keys:
+    return view_values(batch.column(ID), np.uint64)
+
+
+def visible_names(schema: pa.Schema) -> list[str]:
+    return [name for name in schema.names if not name.startswith(HIDDEN_PREFIX)]
+
+
+def hidden_names(schema: pa.Schema) -> list[str]:
+    return [name for name in schema.names if name.startswith(HIDDEN_PREFIX)]
+
+
+@dataclass(frozen=True)
+class Hasher:
+    """A seeded bijection on 64-bit numbers: distinct ids never tie."""
+
+    inner: int
+    outer: int
+
+    @classmethod
+    def of(cls, purpose: str, *numbers: int) -> Self:
+        """Unrelated for any two purposes, seeds or epochs, neighbouring ones too."""
+        label = " ".join([purpose, *map(str, numbers)])
+        return cls(*divmod(xxhash.xxh3_128_intdigest(label.encode()), KEY_SPACE))
+
+    def __call__(self, values: Keys) -> Keys:
+        keys = _mix(values ^ np.uint64(self.inner))
+        keys += np.uint64(self.outer)
+        return _mix(keys)
+
+
+def _mix(keys: Keys) -> Keys:
+    """The SplitMix64 finalizer, in place."""
+    keys ^= keys >> np.uint64(30)
+    keys *= np.uint64(0xBF58476D1CE4E5B9)
+    keys ^= keys >> np.uint64(27)
+    keys *= np.uint64(0x94D049BB133111EB)
+    keys ^= keys >> np.uint64(31)
+    return keys

@@ -1,0 +1,58 @@
+"""Sorting by key in two steps: deal rows into ranges of keys, then sort each range alone.
+
+The order that comes out does not depend on the number of ranges.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardwell.batches.ids import KEY_SPACE, Hasher, ids_of
+from shardwell.batches.take import take
+from shardwell.units import ceil_div
+
+
+@dataclass(frozen=True)
+class KeyRanges:
+    """The keys from `low` up to `high`, cut into `count` ranges of one width (at most 65,536)."""
+
+    count: int
+    low: int = 0
+    high: int = KEY_SPACE
+
+    @property
+    def width(self) -> int:
+        return ceil_div(self.high - self.low, self.count)
+
+    def limits(self, index: int) -> tuple[int, int]:
+        low = self.low + index * self.width
+        return low, min(low + self.width, self.high)
+
+    def deal(self, batch: pa.RecordBatch, hasher: Hasher) -> "Dealt":
+        if self.count == 1:
+            return Dealt.whole(batch)
+        ranges = ((hasher(ids_of(batch)) - np.uint64(self.low)) // np.uint64(self.width)).astype(np.uint16)
+        edges = np.cumsum(np.bincount(ranges, minlength=self.count))
+        return Dealt(take(batch, np.argsort(ranges, kind="stable")), np.concatenate([[0], edges]))
+
+
+@dataclass(frozen=True)
+class Dealt:
+    """A batch whose rows are grouped by range."""
+
+    batch: pa.RecordBatch
+    edges: NDArray[np.intp]
+
+    @classmethod
+    def whole(cls, batch: pa.RecordBatch) -> "Dealt":
+        return cls(batch, np.array([0, batch.num_rows]))
+
+    def fragment(self, index: int, count: int = 1) -> pa.RecordBatch:
+        """The rows of `count` neighbouring ranges."""
+        return self.batch.slice(self.edges[index], self.edges[index + count] - self.edges[index])
+
+
+def key_order(batch: pa.RecordBatch, hasher: Hasher) -> NDArray[np.intp]:
+    return np.argsort(hasher(ids_of(batch)))

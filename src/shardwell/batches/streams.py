@@ -1,0 +1,60 @@
+"""Cuts and joins streams of batches."""
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+
+Batches = Iterator[pa.RecordBatch]
+
+
+def concat(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Join batches and empty the list, so that their memory is free once the copy exists."""
+    joined = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+    batches.clear()
+    return joined
+
+
+def gather_bytes(batches: Iterable[pa.RecordBatch], size: int) -> Batches:
+    """Join neighbours into batches of at most `size` bytes. A batch that is larger alone passes as it is."""
+    held: list[pa.RecordBatch] = []
+    held_bytes = 0
+    for batch in batches:
+        batch_bytes = batch.nbytes
+        if held and held_bytes + batch_bytes > size:
+            yield concat(held)
+            held_bytes = 0
+        if batch.num_rows:
+            held.append(batch)
+            held_bytes += batch_bytes
+    if held:
+        yield concat(held)
+
+
+class Cursor:
+    """Hands out a stream a given number of rows at a time, and reads no further than it must."""
+
+    def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
+        self._batches = iter(batches)
+        self._rest: pa.RecordBatch | None = None
+
+    def read(self, rows: int) -> Batches:
+        """The next `rows` rows, or all that are left."""
+        while rows:
+            batch = next(self._batches, None) if self._rest is None else self._rest
+            if batch is None:
+                return
+            self._rest = batch.slice(rows) if batch.num_rows > rows else None
+            batch = batch.slice(0, rows)
+            rows -= batch.num_rows
+            if batch.num_rows:
+                yield batch
+
+    def skip(self, rows: int) -> None:
+        for _ in self.read(rows):
+            pass
+
+
+def slice_rows(batches: Iterable[pa.RecordBatch], start: int, stop: int) -> Batches:
+    cursor = Cursor(batches)
+    cursor.skip(start)
+    yield from cursor.read(stop - start)

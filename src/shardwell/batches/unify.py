@@ -1,0 +1,88 @@
+"""Finds the one schema that holds several others without loss."""
+
+from collections.abc import Callable, Iterable
+
+import pyarrow as pa
+
+from shardwell.batches.types import is_any_list, is_bytes, is_number, is_text, plain_type
+
+
+class TypeConflictError(Exception):
+    """A column has two types that share no lossless one. The caller knows the fix."""
+
+    def __init__(self, column: str, first: tuple[str, pa.DataType], second: tuple[str, pa.DataType]) -> None:
+        super().__init__(f'column "{column}" is {first[1]} in {first[0]} but {second[1]} in {second[0]}.')
+        self.column = column
+
+
+def unify_schemas(schemas: Iterable[tuple[str, pa.Schema]]) -> pa.Schema:
+    """Takes each schema with the name of its place. Columns come in order of first appearance."""
+    distinct: list[tuple[str, pa.Schema]] = []
+    for place, schema in schemas:
+        if not any(schema.equals(seen) for _, seen in reversed(distinct)):
+            distinct.append((place, schema))
+    if len(distinct) == 1:
+        return distinct[0][1]
+    sightings: dict[str, list[tuple[str, pa.Field]]] = {}
+    for place, schema in distinct:
+        for field in schema:
+            sightings.setdefault(field.name, []).append((place, field))
+    return pa.schema([_unify_column(seen, len(distinct)) for seen in sightings.values()])
+
+
+def _unify_column(sightings: list[tuple[str, pa.Field]], places: int) -> pa.Field:
+    unified = sightings[0][1].type
+    for index, (place, field) in enumerate(sightings):
+        if (wider := common_type(unified, field.type)) is None:
+            earlier = [(where, other.type) for where, other in sightings[:index]]
+            rival = next((seen for seen in earlier if common_type(seen[1], field.type) is None), earlier[-1])
+            raise TypeConflictError(field.name, rival, (place, field.type))
+        unified = wider
+    nullable = len(sightings) < places or any(field.nullable for _, field in sightings)
+    return sightings[0][1].with_type(unified).with_nullable(nullable)
+
+
+def common_type(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:
+    """A type for the values of both, or None. Integers that a float or int64 cannot hold raise when they are read."""
+    if left == right or pa.types.is_null(right):
+        return left
+    if pa.types.is_null(left):
+        return right
+    if pa.types.is_dictionary(left) and pa.types.is_dictionary(right):
+        values = common_type(left.value_type, right.value_type)
+        return None if values is None else pa.dictionary(pa.int32(), values, left.ordered and right.ordered)
+
+    def both(test: Callable[[pa.DataType], bool]) -> bool:
+        return test(left) and test(right)
+
+    if both(pa.types.is_struct):
+        try:
+            return pa.struct(unify_schemas([("", pa.schema(left)), ("", pa.schema(right))]))
+        except TypeConflictError:
+            return None
+    if both(pa.types.is_map):
+        keys, items = common_type(left.key_type, right.key_type), common_type(left.item_type, right.item_type)
+        return None if keys is None or items is None else pa.map_(keys, items)
+    if both(is_any_list):
+        return _common_list(left, right)
+    if (plain_type(left), plain_type(right)) != (left, right):
+        return common_type(plain_type(left), plain_type(right))
+    if both(is_number) and pa.types.is_integer(left) != pa.types.is_integer(right):
+        return pa.float64()
+    families = (is_number, is_text, is_bytes, pa.types.is_decimal, pa.types.is_temporal)
+    if not any(map(both, families)):
+        return None
+    try:
+        schemas = [pa.schema([("value", left)]), pa.schema([("value", right)])]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        return None
+
+
+def _common_list(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:
+    items = common_type(left.value_type, right.value_type)
+    if items is None:
+        return None
+    if pa.types.is_fixed_size_list(left) and pa.types.is_fixed_size_list(right) and left.list_size == right.list_size:
+        return pa.list_(items, left.list_size)
+    return pa.large_list(items) if pa.types.is_large_list(left) or pa.types.is_large_list(right) else pa.list_(items)

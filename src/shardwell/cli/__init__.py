@@ -1,0 +1,1 @@
+"""The `shardwell` command. One module a subcommand: each parses, calls the library and prints."""

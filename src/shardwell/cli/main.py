@@ -1,0 +1,55 @@
+"""The entry point: gathers the subcommands, and turns errors into a message and an exit status."""
+
+import io
+import re
+import sys
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from shardwell.cli.head import head
+from shardwell.cli.inspect import inspect
+from shardwell.cli.shard import shard
+from shardwell.cli.verify import verify
+from shardwell.errors import ShardwellError
+from shardwell.terminal import printable_lines
+
+# The library's errors name its arguments; here the same fixes are flags.
+_AS_FLAGS = [
+    (r"\boverwrite=True\b", "--overwrite"),
+    (r'\b(memory|format|resume)="([^"]*)"', r"--\1 \2"),
+    (r'\bschema=\{"([^"]*)": "?([\w.]+)"?\}', r'--type "\1=\2"'),
+    (r"\bcolumns=\[\.\.\.\]", "--columns"),
+    (r"\bwork_dir=(?=[,. ])", "--work-dir"),
+    (r"\bformat=(?=[,. ])", "--input-format"),
+]
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (shard, inspect, head, verify):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(metadata.version("shardwell"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Turn files too big for memory into training batches, with every row accounted for."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="shardwell")
+    except ShardwellError as error:
+        message = str(error)
+        for argument, flag in _AS_FLAGS:
+            message = re.sub(argument, flag, message)
+        sys.exit(f"Error: {printable_lines(message)}")

@@ -1,0 +1,29 @@
+"""Plain-text output. Whatever came from users' files is printed as text, never as markup or escape codes."""
+
+from collections.abc import Sequence
+
+from shardwell.terminal import printable
+
+
+def say(line: str = "") -> None:
+    print(printable(line))
+
+
+def print_table(rows: Sequence[Sequence[str]], *, widest: int | None = None, indent: str = "") -> None:
+    from rich.cells import cell_len, set_cell_size
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    if widest:
+        cells = [[set_cell_size(c, widest - 3) + "..." if cell_len(c) > widest else c for c in row] for row in cells]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(indent + "  ".join(map(set_cell_size, row, widths)).rstrip())
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def spread(numbers: Sequence[int]) -> str:
+    least, most = min(numbers), max(numbers)
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}"

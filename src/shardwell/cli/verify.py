@@ -1,0 +1,29 @@
+"""`shardwell verify`."""
+
+from typing import Annotated
+
+import typer
+
+from shardwell.cli import options
+from shardwell.cli.printing import counted, say
+from shardwell.errors import ShardwellError
+from shardwell.formats.manifest import load_finished
+from shardwell.jobs.job import JobOptions, temporary_job
+from shardwell.jobs.verify import find_faults
+from shardwell.storage.listing import local_path
+
+
+def verify(
+    output: Annotated[str, typer.Argument(metavar="OUT", help="A folder that Shardwell wrote.", show_default=False)],
+    workers: options.Workers = None,
+    progress: options.Progress = None,
+) -> None:
+    """Check each shard's size, checksum and rows against the manifest. Exits with 1 on damage."""
+    folder = local_path(output)
+    manifest = load_finished(folder)
+    with temporary_job(JobOptions(workers=workers, progress=progress)) as job:
+        faults = find_faults(job, folder, manifest)
+    if faults:
+        advice = "Restore the folder, or write it again with overwrite=True."
+        raise ShardwellError("\n".join([f"{output} has {counted(len(faults), 'fault')}:", *faults, advice]))
+    say(f"{output}: OK, {counted(manifest.rows, 'row')} in {counted(len(manifest.shards), 'shard')}")

@@ -1,0 +1,173 @@
+"""`read` and the fluent API. The logic lives in the layers below."""
+
+import operator
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardwell.arguments import column_names, one_of, require_columns, whole_number
+from shardwell.batches.ids import Hasher
+from shardwell.errors import ArgumentError, RowIndexError, ShardwellError, UncountableError
+from shardwell.formats import registry
+from shardwell.jobs import looking
+from shardwell.jobs.job import JobOptions, Settings, temporary_job
+from shardwell.jobs.plan import Plan
+from shardwell.jobs.write import Destination, write
+from shardwell.sources.files import FileSource
+from shardwell.sources.opening import open_source
+from shardwell.steps.across import Limit, Sample, Shuffle
+from shardwell.steps.base import Step
+from shardwell.steps.filter import Filter
+from shardwell.steps.keys import KeepKeys
+from shardwell.steps.select import Select
+from shardwell.steps.split import split_steps
+from shardwell.storage.listing import local_path
+
+if TYPE_CHECKING:
+    import pandas
+
+
+def read(
+    source: object,
+    *,
+    format: str | None = None,
+    columns: Sequence[str] | None = None,
+    schema: Mapping[str, Any] | pa.Schema | None = None,
+) -> "Dataset":
+    """Open a file, folder or glob, a list of them, or a pandas, Arrow or Polars table.
+
+    Files are listed now, and pinned: one that changes later is an error. No rows are read before an action.
+    """
+    return Dataset(Plan(open_source(source, format, columns, schema)))
+
+
+class Dataset:
+    """Rows, and the steps that they will pass. Lazy, immutable, picklable, and safe on any thread. Made by `read`."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def _then(self, step: Step) -> "Dataset":
+        return Dataset(self._plan.then(step))
+
+    def select(self, *columns: str) -> "Dataset":
+        """Keep these columns, in this order. The others are not read."""
+        if not columns:
+            raise ArgumentError("select needs at least one column.")
+        return self._then(Select(column_names("select", columns)))
+
+    def drop(self, *columns: str) -> "Dataset":
+        """Keep all but these columns."""
+        require_columns("drop", column_names("drop", columns), self.schema.names)
+        if not (kept := [name for name in self.schema.names if name not in columns]):
+            raise ArgumentError("drop would leave no column. Keep at least one.")
+        return self.select(*kept)
+
+    def filter(self, predicate: pc.Expression) -> "Dataset":
+        """Keep the rows where it is true, not null. Pieces that their statistics rule out are not read."""
+        if not isinstance(predicate, pc.Expression):
+            raise ArgumentError(f'filter takes an expression such as pc.field("label") > 3; got {predicate!r}.')
+        return self._then(Filter.of(predicate, self.schema))
+
+    def limit(self, n: int) -> "Dataset":
+        """Keep the first `n` rows, and read no further."""
+        return self._then(Limit(whole_number("n", n)))
+
+    def sample(self, n: int, seed: int = 0, by: Literal["rows", "pieces"] = "rows") -> "Dataset":
+        """Keep `n` rows in their order, or all if there are fewer.
+
+        By rows, every choice is equally likely. By pieces, rows come in clusters, but only those are read.
+        """
+        return self._then(
+            Sample(whole_number("n", n), whole_number("seed", seed), one_of("by", by, ("rows", "pieces")))
+        )
+
+    def split(self, fractions: Mapping[str, float], seed: int = 0, by: str | None = None) -> dict[str, "Dataset"]:
+        """Disjoint datasets that together hold every row. Rows with one value of the column `by` stay together."""
+        # A second split with the same seed must not follow the cuts of the first.
+        depth = sum(isinstance(step, KeepKeys) for step in self._plan.steps)
+        steps = split_steps(fractions, Hasher.of("split", whole_number("seed", seed), depth), by)
+        return {name: self._then(step) for name, step in steps.items()}
+
+    def shuffle(self, seed: int = 0) -> "Dataset":
+        """A uniform random order of all rows. What does not fit in `memory` goes through scratch files."""
+        return self._then(Shuffle(whole_number("seed", seed)))
+
+    def write(
+        self,
+        path: str | os.PathLike[str],
+        shards: int | None = None,
+        format: str = "parquet",
+        overwrite: bool = False,
+        **options: Unpack[JobOptions],
+    ) -> "Dataset":
+        """Write files that differ by at most one row, whole or not at all, and return them as a dataset."""
+        folder = os.path.abspath(local_path(path))
+        count = None if shards is None else whole_number("shards", shards, least=1)
+        write(self._plan, Destination(folder, count, registry.named(format), overwrite), Settings.of(options))
+        return read(folder)
+
+    def count(self, **options: Unpack[JobOptions]) -> int:
+        """Reads only the columns that filters look at."""
+        with temporary_job(options) as job:
+            return looking.count(job, self._plan)
+
+    def head(self, n: int = 5, **options: Unpack[JobOptions]) -> pa.Table:
+        return self.limit(n).to_arrow(**options)
+
+    def to_arrow(self, **options: Unpack[JobOptions]) -> pa.Table:
+        """All rows. The table itself comes on top of `memory`."""
+        with temporary_job(options) as job:
+            return looking.collect(job, self._plan)
+
+    def to_pandas(self, **options: Unpack[JobOptions]) -> "pandas.DataFrame":
+        return self.to_arrow(**options).to_pandas()
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._plan.schema
+
+    @property
+    def files(self) -> list[str]:
+        """The files that this dataset reads. For a written dataset, its shards."""
+        return self._plan.source.paths
+
+    @property
+    def shards(self) -> list["Dataset"]:
+        """One dataset for each shard of a written dataset."""
+        source = self._plan.source
+        if not (isinstance(source, FileSource) and source.written and not self._plan.steps):
+            raise ShardwellError("only a written dataset has shards. Call write() first, or take .shards before steps.")
+        return [Dataset(Plan(source.only(index))) for index in source.found]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Rows as dicts: for looking. `Loader` is the fast way."""
+        return looking.iterate_rows(self._plan)
+
+    def __len__(self) -> int:
+        if step := self._plan.uncountable_step:
+            raise UncountableError(
+                f"the number of rows is unknown until {step.name} has run. Call count(), or write()."
+            )
+        return self.count()
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        """One row. Decodes its piece up to that row, so this is for looking, not for training."""
+        if not hasattr(index, "__index__"):
+            raise UncountableError(f"a dataset takes a row number, not {index!r}. See select(), limit() and head().")
+        rows, position = len(self), operator.index(index)
+        if not -rows <= position < rows:
+            raise RowIndexError(f"row {position:,} is outside a dataset of {rows:,} rows.")
+        row: dict[str, Any] = next(iter(self._then(Limit(position % rows + 1, start=position % rows))))
+        return row
+
+    def __bool__(self) -> bool:
+        """True, like any object: asking for the length could raise, or take long."""
+        return True
+
+    def __repr__(self) -> str:
+        origin = f"{len(self.files):,} files" if self.files else "a table"
+        return f"<shardwell.Dataset: {', '.join([origin, *(step.name for step in self._plan.steps)])}>"

@@ -1,0 +1,1 @@
+"""Engines run tasks, and do nothing else."""

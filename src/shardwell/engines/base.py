@@ -1,0 +1,27 @@
+"""The contract between a job and an engine."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+Pulse = Callable[[int], None]
+"""A task calls this often, with the rows done since the last call. It raises when the task should stop."""
+
+
+@dataclass(frozen=True)
+class Result:
+    summary: dict[str, Any] = field(default_factory=dict)
+    """Small, and JSON."""
+    files: Sequence[str] = ()
+    """What the task committed."""
+    held: Any = None
+    """Data that stayed in memory. Such a result does not outlive the process."""
+
+
+Task = Callable[[Pulse], Result]
+"""Safe to run twice, even at once."""
+
+
+class Engine(Protocol):
+    def run(self, tasks: Sequence[Task], workers: int, pulse: Pulse) -> Generator[tuple[int, Result]]:
+        """Yield each task's index and result as it finishes. Once this ends or is closed, no task is running."""

@@ -1,0 +1,42 @@
+"""Runs tasks on threads: for native kernels, which release the GIL."""
+
+import itertools
+import threading
+from collections.abc import Generator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
+from shardwell.engines.base import Pulse, Result, Task
+
+# On Windows, Ctrl-C does not interrupt an endless wait.
+POLL_SECONDS = 0.1
+
+
+class _StoppedError(Exception):
+    pass
+
+
+class ThreadEngine:
+    def run(self, tasks: Sequence[Task], workers: int, pulse: Pulse) -> Generator[tuple[int, Result]]:
+        stop = threading.Event()
+
+        def checked_pulse(rows: int) -> None:
+            if stop.is_set():
+                raise _StoppedError
+            pulse(rows)
+
+        waiting = enumerate(tasks)
+        running: dict[Future[Result], int] = {}
+        pool = ThreadPoolExecutor(workers, thread_name_prefix="shardwell")
+        try:
+            while True:
+                # The spare tasks keep the threads busy while the caller commits a result.
+                for index, task in itertools.islice(waiting, 2 * workers - len(running)):
+                    running[pool.submit(task, checked_pulse)] = index
+                if not running:
+                    return
+                done, _ = wait(running, POLL_SECONDS, FIRST_COMPLETED)
+                for future in sorted(done, key=lambda future: (future.exception() is not None, running[future])):
+                    yield running.pop(future), future.result()
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)

@@ -1,0 +1,21 @@
+"""The errors that Shardwell raises. Each message names the place, the cause and the fix."""
+
+
+class ShardwellError(Exception):
+    """The base of every error that Shardwell raises on purpose."""
+
+
+class ArgumentError(ShardwellError, ValueError):
+    """An argument breaks a rule."""
+
+
+class UncountableError(ShardwellError, TypeError):
+    """Rows cannot be counted without running a step. A `TypeError`, as `len` and `list` expect."""
+
+
+class RowIndexError(ShardwellError, IndexError):
+    """A row number lies outside the dataset."""
+
+
+class MissingExtraError(ShardwellError, ImportError):
+    """A feature needs a package that is not installed."""

@@ -1,0 +1,1 @@
+"""One module a file format, and the manifest of a written dataset."""

@@ -1,0 +1,104 @@
+"""What a file format provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from shardwell.batches.pace import Pace
+from shardwell.batches.restore import Categories
+from shardwell.batches.streams import Batches
+from shardwell.storage.files import File
+from shardwell.units import MIB
+
+_TINY_ROWS = 1000
+_TINY_BYTES = MIB
+
+
+class Span(NamedTuple):
+    """Rows of a file that can be read alone."""
+
+    first_row: int
+    rows: int
+    stored_bytes: int
+    locator: int
+    """Where the format finds them: a row group, a batch or a byte."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    schema: pa.Schema
+    spans: tuple[Span, ...]
+
+    @property
+    def rows(self) -> int:
+        return sum(span.rows for span in self.spans)
+
+
+@dataclass(frozen=True)
+class Overhead:
+    """What a file's own metadata says about the cost of reading some columns of a span."""
+
+    reader_bytes: int = 0
+    row_bytes: float = 0
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a writer is told beside the rows."""
+
+    schema: pa.Schema
+    categories: Categories
+    buffer_bytes: int
+
+
+class Format(ABC):
+    """Holds no state, and is safe on any number of threads."""
+
+    name: str
+    title: str
+    extensions: tuple[str, ...]
+    """The first is the one written."""
+    signatures: tuple[bytes, ...] = ()
+    joins = False
+    """Whether `join` exists, so that several workers can write one file."""
+
+    @abstractmethod
+    def describe(self, file: File) -> Layout: ...
+
+    @abstractmethod
+    def read(self, file: File, span: Span, columns: Sequence[str], skip: int, pace: Pace) -> Batches:
+        """The span's rows after the first `skip`, with those of `columns` that the file has."""
+
+    @abstractmethod
+    def write(self, path: str, batches: Iterable[pa.RecordBatch], target: Target) -> None:
+        """Takes plain batches."""
+
+    def check(self, schema: pa.Schema) -> None:  # noqa: B027
+        """Raise if a column cannot be stored."""
+
+    def join(self, path: str, segments: Sequence[str], pulse: Callable[[], None]) -> None:
+        raise NotImplementedError
+
+    def overhead(self, file: File, span: Span, columns: Sequence[str]) -> Overhead:
+        return Overhead()
+
+    def bounds(self, file: File, span: Span, columns: Sequence[str]) -> dict[str, tuple[Any, Any]]:
+        """The least and greatest value of each column that has no nulls, where the file states them."""
+        return {}
+
+
+def make_spans(units: Iterable[tuple[int, int, int]]) -> tuple[Span, ...]:
+    """The piece rule: each (locator, rows, bytes) is a span, but a tiny one takes in its successors."""
+    spans: list[Span] = []
+    first_row = 0
+    for locator, rows, size in units:
+        if spans and spans[-1].rows < _TINY_ROWS and spans[-1].stored_bytes < _TINY_BYTES:
+            last = spans[-1]
+            spans[-1] = last._replace(rows=last.rows + rows, stored_bytes=last.stored_bytes + size)
+        elif rows:
+            spans.append(Span(first_row, rows, size, locator))
+        first_row += rows
+    return tuple(spans)

@@ -1,0 +1,144 @@
+"""`_manifest.json`: the list of a written dataset's shards. Replacing it is what commits a job."""
+
+import base64
+import json
+import os
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+
+from shardwell.errors import ShardwellError
+from shardwell.formats.base import Span
+from shardwell.storage.files import File, reading
+
+MANIFEST_NAME = "_manifest.json"
+WORK_NAME = "_work"
+JOURNAL_NAME = "journal.jsonl"
+FORMAT_VERSION = 1
+_VERSION_KEY = "shardwell_format_version"
+
+
+@dataclass(frozen=True)
+class Shard:
+    file: str
+    rows: int
+    bytes: int
+    xxh3_128: str
+    pieces: tuple[Span, ...]
+
+    @classmethod
+    def from_json(cls, entry: dict[str, Any]) -> Self:
+        pieces = tuple(Span(*map(int, piece)) for piece in entry["pieces"])
+        return cls(_bare_name(entry["file"]), int(entry["rows"]), int(entry["bytes"]), entry["xxh3_128"], pieces)
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def open(self, folder: str) -> File:
+        path = os.path.join(folder, self.file)
+        fix = "Restore the file, or write the dataset again with overwrite=True."
+        if not os.path.exists(path):
+            raise ShardwellError(f"{path} is in the manifest, but is missing.\n{fix}")
+        file = File.at(path)
+        if file.size != self.bytes:
+            raise ShardwellError(f"{path} has {file.size:,} bytes, but was written with {self.bytes:,}.\n{fix}")
+        return file
+
+
+@dataclass(frozen=True)
+class Manifest:
+    job: str
+    format: str
+    schema: pa.Schema
+    shards: tuple[Shard, ...]
+    identity: dict[str, Any]
+    summary: dict[str, Any]
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+    @property
+    def files(self) -> list[str]:
+        """Everything that the job put in the folder beside the manifest."""
+        return [shard.file for shard in self.shards]
+
+    def to_text(self) -> str:
+        """One shard a line."""
+        head = {
+            _VERSION_KEY: FORMAT_VERSION,
+            "job": self.job,
+            "format": self.format,
+            "rows": self.rows,
+            "columns": {field.name: str(field.type) for field in self.schema},
+            "schema": encode_schema(self.schema),
+            "summary": self.summary,
+            "identity": self.identity,
+        }
+        entries = "".join(f'  "{key}": {json.dumps(value)},\n' for key, value in head.items())
+        shards = ",\n".join(f"    {json.dumps(shard.to_json())}" for shard in self.shards)
+        return f'{{\n{entries}  "shards": [\n{shards}\n  ]\n}}\n'
+
+    @classmethod
+    def load(cls, folder: str) -> Self | None:
+        path = os.path.join(folder, MANIFEST_NAME)
+        if not os.path.isfile(path):
+            return None
+        with reading(path), open(path, "rb") as stream:
+            text = stream.read()
+        try:
+            stored = json.loads(text)
+            check_version(path, stored[_VERSION_KEY], FORMAT_VERSION)
+            shards = tuple(map(Shard.from_json, stored["shards"]))
+            schema = decode_schema(stored["schema"])
+            manifest = cls(stored["job"], stored["format"], schema, shards, stored["identity"], stored["summary"])
+            piece_rows = [sum(piece.rows for piece in shard.pieces) for shard in shards]
+            if manifest.rows != stored["rows"] or piece_rows != [shard.rows for shard in shards]:
+                raise ValueError("its row counts disagree")
+        except (ValueError, KeyError, TypeError, OSError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+            raise ShardwellError(
+                f"{path} is damaged, or is not Shardwell's: {cause}.\n"
+                f"Restore it, or read the files without it by naming them, as in {os.path.join(folder, '*.parquet')}."
+            ) from error
+        return manifest
+
+
+def journal_path(folder: str) -> str:
+    return os.path.join(folder, WORK_NAME, JOURNAL_NAME)
+
+
+def is_output_folder(folder: str) -> bool:
+    """Whether a job has written here, or has begun to."""
+    return os.path.isfile(os.path.join(folder, MANIFEST_NAME)) or os.path.isfile(journal_path(folder))
+
+
+def load_finished(folder: str) -> Manifest:
+    if manifest := Manifest.load(folder):
+        return manifest
+    if is_output_folder(folder):
+        raise ShardwellError(f"{folder} holds a job that has not finished. Wait for it, or run it again to finish it.")
+    raise ShardwellError(f"{folder} has no {MANIFEST_NAME}. Name a folder that Shardwell wrote.")
+
+
+def check_version(place: str, found: int, newest: int) -> None:
+    if found > newest:
+        raise ShardwellError(
+            f"{place} has format version {found}, and this Shardwell reads up to {newest}. Upgrade Shardwell."
+        )
+
+
+def encode_schema(schema: pa.Schema) -> str:
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def decode_schema(text: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
+
+
+def _bare_name(name: str) -> str:
+    """Replacing a dataset deletes the files that its manifest names, so they must lie in its folder."""
+    if not name.startswith("shard-") or "/" in name or "\\" in name:
+        raise ValueError(f"{name!r} is not the name of a shard")
+    return name

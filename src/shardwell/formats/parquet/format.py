@@ -1,0 +1,20 @@
+"""Parquet as a `Format`."""
+
+from shardwell.formats.base import Format
+from shardwell.formats.parquet import joiner, reader, writer
+
+
+class ParquetFormat(Format):
+    name = "parquet"
+    title = "Parquet"
+    extensions = (".parquet", ".parq", ".pq")
+    signatures = (joiner.MAGIC,)
+    joins = True
+
+    describe = staticmethod(reader.describe)
+    read = staticmethod(reader.read)
+    overhead = staticmethod(reader.overhead)
+    bounds = staticmethod(reader.bounds)
+    check = staticmethod(writer.check)
+    write = staticmethod(writer.write)
+    join = staticmethod(joiner.join)

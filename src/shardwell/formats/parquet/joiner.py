@@ -1,0 +1,60 @@
+"""Joins Parquet files of one schema into one without decoding them, so that many workers can encode one shard."""
+
+import os
+import struct
+from collections.abc import Callable, Sequence
+from typing import BinaryIO
+
+from shardwell.formats.parquet import thrift
+from shardwell.units import MIB
+
+MAGIC = b"PAR1"
+
+# Field numbers in parquet.thrift.
+_FILE_ROWS, _FILE_ROW_GROUPS = 3, 4
+_GROUP_COLUMNS, _GROUP_OFFSET, _GROUP_ORDINAL = 1, 5, 7
+_CHUNK_METADATA, _CHUNK_OFFSET = 3, 2
+_PAGE_OFFSETS = (9, 10, 11)
+
+
+def join(path: str, segments: Sequence[str], pulse: Callable[[], None]) -> None:
+    """The segments have no page index and no Bloom filter, whose offsets would need moving too."""
+    footer: thrift.Struct = {}
+    groups: list[thrift.Struct] = []
+    rows = 0
+    with open(path, "wb") as joined:
+        joined.write(MAGIC)
+        for segment in segments:
+            shift = joined.tell() - len(MAGIC)
+            with open(segment, "rb") as stream:
+                footer = _copy_pages(stream, joined, pulse)
+            rows += footer[_FILE_ROWS].value
+            groups += [_moved(group, shift) for group in footer[_FILE_ROW_GROUPS].value.items]
+        footer[_FILE_ROWS].value = rows
+        footer[_FILE_ROW_GROUPS].value = thrift.List(thrift.STRUCT, groups)
+        encoded = thrift.encode(footer)
+        joined.write(encoded + struct.pack("<I", len(encoded)) + MAGIC)
+
+
+def _copy_pages(segment: BinaryIO, joined: BinaryIO, pulse: Callable[[], None]) -> thrift.Struct:
+    trailer = segment.seek(-4 - len(MAGIC), os.SEEK_END)
+    (footer_size,) = struct.unpack("<I", segment.read(4))
+    left = trailer - footer_size - segment.seek(len(MAGIC))
+    while left and (block := segment.read(min(left, MIB))):
+        left -= joined.write(block)
+        pulse()
+    return thrift.decode(segment.read(footer_size))
+
+
+def _moved(group: thrift.Struct, shift: int) -> thrift.Struct:
+    def move(fields: thrift.Struct, *numbers: int) -> None:
+        for number in numbers:
+            if number in fields and fields[number].value:  # Zero stands for "none".
+                fields[number].value += shift
+
+    group.pop(_GROUP_ORDINAL, None)
+    move(group, _GROUP_OFFSET)
+    for chunk in group[_GROUP_COLUMNS].value.items:
+        move(chunk, _CHUNK_OFFSET)
+        move(chunk[_CHUNK_METADATA].value, *_PAGE_OFFSETS)
+    return group

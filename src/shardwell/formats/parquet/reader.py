@@ -1,0 +1,98 @@
+"""Streams Parquet row groups, however large, a few pages at a time."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from shardwell.batches.pace import Pace
+from shardwell.batches.streams import Batches
+from shardwell.formats.base import Layout, Overhead, Span, make_spans
+from shardwell.storage.files import File
+from shardwell.units import KIB, MIB
+
+_BUFFER_BYTES = 64 * KIB
+# A column's reader holds a page both compressed and not, and its dictionary. Writers aim at 1 MiB for each.
+_COLUMN_READER_BYTES = 3 * MIB
+
+
+def describe(file: File) -> Layout:
+    with _open(file.path, None) as parquet:
+        groups = map(parquet.metadata.row_group, range(parquet.metadata.num_row_groups))
+        spans = make_spans((index, group.num_rows, group.total_byte_size) for index, group in enumerate(groups))
+        return Layout(parquet.schema_arrow, spans)
+
+
+def read(file: File, span: Span, columns: Sequence[str], skip: int, pace: Pace) -> Batches:
+    footer = _footer(file)
+    most_rows = pace.rows_for(span.stored_bytes / span.rows)
+    with _open(file.path, footer) as parquet:
+        leaves = _leaves(parquet, columns)
+        for index, group in _row_groups(footer, span):
+            if skip >= group.num_rows:
+                skip -= group.num_rows
+                continue
+            # The inner reader picks columns by number, so a dot in a name is safe, and can change its batch size.
+            for batch in parquet.reader.iter_batches(min(pace.rows, most_rows), [index], leaves, use_threads=False):
+                if skip < batch.num_rows:
+                    yield batch.slice(skip)
+                else:
+                    pace.observe(batch)
+                skip = max(0, skip - batch.num_rows)
+                parquet.reader.set_batch_size(min(pace.rows, most_rows))
+
+
+def overhead(file: File, span: Span, columns: Sequence[str]) -> Overhead:
+    footer = _footer(file)
+    with _open(file.path, footer) as parquet:
+        leaves = _leaves(parquet, columns)
+    groups = [group for _, group in _row_groups(footer, span)]
+    sizes = [[group.column(leaf).total_uncompressed_size for leaf in leaves] for group in groups]
+    reader_bytes = max(sum(min(2 * size, _COLUMN_READER_BYTES) for size in group) for group in sizes)
+    return Overhead(reader_bytes, sum(map(sum, sizes)) / span.rows)
+
+
+def bounds(file: File, span: Span, columns: Sequence[str]) -> dict[str, tuple[Any, Any]]:
+    footer = _footer(file)
+    with _open(file.path, footer) as parquet:
+        paths = parquet.reader.column_paths
+    groups = [group for _, group in _row_groups(footer, span) if group.num_rows]
+    found = {}
+    for leaf, path in enumerate(paths):
+        if len(path) == 1 and path[0] in columns:
+            stats = [group.column(leaf).statistics for group in groups]
+            if all(each and each.has_min_max and each.has_null_count and not each.null_count for each in stats):
+                try:
+                    found[path[0]] = (min(each.min for each in stats), max(each.max for each in stats))
+                except (ValueError, OverflowError):
+                    continue  # A date beyond Python's, or a string that was cut inside a character.
+    return found
+
+
+def _open(path: str, footer: pq.FileMetaData | None) -> pq.ParquetFile:
+    # Without these two settings pyarrow holds a whole row group.
+    return pq.ParquetFile(
+        path, metadata=footer, pre_buffer=False, buffer_size=_BUFFER_BYTES, page_checksum_verification=True
+    )
+
+
+@functools.lru_cache(maxsize=16)
+def _footer(file: File) -> pq.FileMetaData:
+    with _open(file.path, None) as parquet:
+        return parquet.metadata
+
+
+def _leaves(parquet: pq.ParquetFile, columns: Sequence[str]) -> list[int]:
+    wanted = set(columns)
+    return [leaf for leaf, path in enumerate(parquet.reader.column_paths) if path[0] in wanted]
+
+
+def _row_groups(footer: pq.FileMetaData, span: Span) -> Iterator[tuple[int, pq.RowGroupMetaData]]:
+    rows = 0
+    for index in range(span.locator, footer.num_row_groups):
+        if rows >= span.rows:
+            return
+        group = footer.row_group(index)
+        rows += group.num_rows
+        yield index, group

@@ -1,0 +1,84 @@
+"""Writes Parquet with the encodings that suit shuffled rows."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardwell.batches.convert import convert
+from shardwell.batches.restore import Restorer
+from shardwell.batches.streams import gather_bytes
+from shardwell.batches.types import map_children
+from shardwell.errors import ShardwellError
+from shardwell.formats.base import Target
+from shardwell.units import KIB, MIB
+
+# A row group is what the Loader shuffles by, so smaller mixes better; wide tables need more, or footers swell.
+_ROW_GROUP_BYTES = 8 * MIB
+_COLUMN_CHUNK_BYTES = 128 * KIB
+
+
+def check(schema: pa.Schema) -> None:
+    try:
+        _leaf_columns(schema)
+    except pa.ArrowException:
+        for field in schema:
+            try:
+                _leaf_columns(pa.schema([field]))
+            except pa.ArrowException as error:
+                raise _cannot_hold(field, error) from error
+        raise
+
+
+def write(path: str, batches: Iterable[pa.RecordBatch], target: Target) -> None:
+    schema = target.schema
+    leaves = _leaf_columns(schema)
+    restore = Restorer(schema, target.categories)
+    group_bytes = min(target.buffer_bytes, max(_ROW_GROUP_BYTES, len(leaves) * _COLUMN_CHUNK_BYTES))
+    dates = [field for field in schema if _as_stored_dates(field.type) != field.type]
+    with pq.ParquetWriter(path, schema, write_page_checksum=True, **_encodings(leaves)) as writer:
+        for batch in gather_bytes(batches, group_bytes):
+            group = restore(batch)
+            for field in dates:
+                _check_whole_days(field, group.column(field.name))
+            writer.write_batch(group, row_group_size=group.num_rows)
+
+
+def _encodings(leaves: list[pq.ColumnSchema]) -> dict[str, Any]:
+    """Dictionaries on every column, pyarrow's default, double the time. Packing integers beats compressing them."""
+    integers = [leaf.path for leaf in leaves if leaf.physical_type in ("INT32", "INT64")]
+    strings = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
+    others = {leaf.path for leaf in leaves if leaf.physical_type not in ("INT32", "INT64")}
+    return {
+        "compression": "snappy",
+        "use_dictionary": strings,
+        # A column named "a.b" and the field b of a struct a share a path.
+        "column_encoding": {path: "DELTA_BINARY_PACKED" for path in integers if path not in others},
+        "write_statistics": [leaf.path for leaf in leaves if not leaf.max_repetition_level],
+    }
+
+
+def _leaf_columns(schema: pa.Schema) -> list[pq.ColumnSchema]:
+    sink = pa.BufferOutputStream()
+    pq.ParquetWriter(sink, schema).close()
+    return list(pq.read_metadata(pa.BufferReader(sink.getvalue())).schema)
+
+
+def _as_stored_dates(data_type: pa.DataType) -> pa.DataType:
+    return pa.date32() if pa.types.is_date64(data_type) else map_children(data_type, _as_stored_dates)
+
+
+def _check_whole_days(field: pa.Field, column: pa.Array) -> None:
+    """pyarrow would drop the time of day of a date64 without a word."""
+    try:
+        convert(column, _as_stored_dates(field.type))
+    except pa.ArrowInvalid as error:
+        raise _cannot_hold(field, error) from error
+
+
+def _cannot_hold(field: pa.Field, error: Exception) -> ShardwellError:
+    return ShardwellError(
+        f'Parquet cannot hold column "{field.name}" ({field.type}): {str(error).rstrip(".")}.\n'
+        'Write with format="arrow", or drop the column.'
+    )

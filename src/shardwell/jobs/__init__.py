@@ -1,0 +1,1 @@
+"""Jobs: plans, turned into stages of tasks."""

@@ -1,0 +1,71 @@
+"""The record of an unfinished job: what it is, what was decided, and which tasks are done.
+
+JSON Lines, appended to by the one process that holds the folder's lock. A line torn by a crash is dropped.
+"""
+
+import json
+import os
+from typing import Any, Self
+
+from shardwell.errors import ShardwellError
+from shardwell.formats.manifest import check_version
+from shardwell.storage.atomic import new_file, sync, writing
+from shardwell.storage.files import reading
+
+FORMAT_VERSION = 1
+_VERSION_KEY = "shardwell_journal_version"
+
+
+class Journal:
+    def __init__(self, path: str, header: dict[str, Any], entries: dict[str, Any], size: int) -> None:
+        self.path = path
+        self.header = header
+        self.entries = entries
+        self._size = size
+
+    @classmethod
+    def create(cls, path: str, header: dict[str, Any]) -> Self:
+        line = _line({_VERSION_KEY: FORMAT_VERSION, **header})
+        with new_file(path) as draft:
+            with open(draft, "wb") as stream:
+                stream.write(line)
+            sync(draft)
+        return cls(path, json.loads(line), {}, len(line))
+
+    @classmethod
+    def load(cls, path: str) -> Self | None:
+        with reading(path):
+            try:
+                with open(path, "rb") as stream:
+                    lines = stream.readlines()
+            except FileNotFoundError:
+                return None
+        try:
+            header = json.loads(lines[0])
+            check_version(path, header[_VERSION_KEY], FORMAT_VERSION)
+        except (ValueError, LookupError, TypeError):
+            raise ShardwellError(f"{path} is damaged. Delete {os.path.dirname(path)} to start again.") from None
+        journal = cls(path, header, {}, len(lines[0]))
+        for line in lines[1:]:
+            try:
+                key, value = json.loads(line if line.endswith(b"\n") else b"")
+            except ValueError:
+                break
+            journal.entries[key] = value
+            journal._size += len(line)
+        return journal
+
+    def record(self, key: str, value: Any) -> None:
+        line = _line([key, value])
+        with writing(self.path), open(self.path, "r+b") as stream:
+            stream.truncate(self._size)
+            stream.seek(self._size)
+            stream.write(line)
+            stream.flush()
+            os.fsync(stream.fileno())
+        self._size += len(line)
+        self.entries[key] = json.loads(line)[1]
+
+
+def _line(value: Any) -> bytes:
+    return json.dumps(value).encode() + b"\n"

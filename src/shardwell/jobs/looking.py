@@ -1,0 +1,68 @@
+"""The actions that bring rows, or their number, back to the caller."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from shardwell.batches.restore import Categories, NarrowIndexError, Restorer
+from shardwell.engines.base import Pulse, Result
+from shardwell.jobs.budget import Share
+from shardwell.jobs.counting import counted
+from shardwell.jobs.footprint import measure
+from shardwell.jobs.job import Job, JobOptions, Work, temporary_job
+from shardwell.jobs.plan import Plan
+from shardwell.jobs.resolve import resolve
+from shardwell.jobs.scan import Part, even_runs, read_parts
+from shardwell.steps.across import Sample
+from shardwell.steps.base import Rows
+
+_TASKS_PER_WORKER = 4
+_ROWS_AT_A_TIME = 1024
+
+
+def count(job: Job, plan: Plan) -> int:
+    if not plan.steps:
+        return sum(piece.rows for piece in plan.source.pieces)
+    last, before = plan.steps[-1], Plan(plan.source, plan.steps[:-1])
+    if last.rows is Rows.KEPT:
+        return count(job, before)
+    if isinstance(last, Sample) and last.by == "rows":
+        return min(last.size, count(job, before))
+    return counted(job, resolve(job, plan, ())).rows
+
+
+@dataclass(frozen=True)
+class _Collect:
+    parts: Sequence[Part]
+    share: Share
+
+    def __call__(self, pulse: Pulse) -> Result:
+        return Result(held=list(read_parts(self.parts, None, self.share.pace(), pulse)))
+
+
+def collect(job: Job, plan: Plan) -> pa.Table:
+    scan = resolve(job, plan)
+    share = job.budget.share(measure(scan.parts, None))
+    runs = even_runs([part.input_rows for part in scan.parts], share.workers * _TASKS_PER_WORKER)
+    work = [Work(_Collect(scan.parts[a:b], share), sum(part.input_rows for part in scan.parts[a:b])) for a, b in runs]
+    batches = [batch for result in job.run("Reading", work, share.workers) for batch in result.held]
+    return restore_table(batches, scan.schema, plan.source.categories)
+
+
+def restore_table(batches: list[pa.RecordBatch], schema: pa.Schema, categories: Categories) -> pa.Table:
+    while True:
+        try:
+            return pa.Table.from_batches(map(Restorer(schema, categories, cumulative=True), batches), schema)
+        except NarrowIndexError as error:
+            schema = error.widen(schema)
+
+
+def iterate_rows(plan: Plan) -> Iterator[dict[str, Any]]:
+    with temporary_job(JobOptions()) as job:
+        scan = resolve(job, plan)
+        pace = job.budget.share(measure(scan.parts, None)).pace()
+        for batch in read_parts(scan.parts, None, pace):
+            for start in range(0, batch.num_rows, _ROWS_AT_A_TIME):
+                yield from batch.slice(start, _ROWS_AT_A_TIME).select(scan.schema.names).to_pylist()

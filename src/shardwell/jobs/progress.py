@@ -1,0 +1,78 @@
+"""Shows a stage's rate and time left on a terminal."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from shardwell.engines.base import Pulse
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+# Short work shows nothing, and does not pay for importing Rich.
+_QUIET_SECONDS = 0.3
+_REFRESH_SECONDS = 0.1
+
+
+@contextmanager
+def track(label: str, total: int, *, show: bool | None, done: int = 0, unit: str = "rows") -> Iterator[Pulse]:
+    """`show=None` means on a terminal only. `show=True` elsewhere gives a line for each stage."""
+    on_terminal = sys.stderr is not None and sys.stderr.isatty()
+    meter = _Meter(done)
+    finished = threading.Event()
+    display = threading.Thread(target=_display, args=(label, total, unit, meter, finished), daemon=True)
+    if on_terminal and show is not False:
+        display.start()
+    try:
+        yield meter.add
+    finally:
+        finished.set()
+        if display.is_alive():
+            display.join()
+    if show and not on_terminal:
+        print(f"{label}: {total:,} {unit}, {meter.rate():,.0f} {unit}/s", file=sys.stderr)
+
+
+class _Meter:
+    def __init__(self, done: int) -> None:
+        self.done = self._done_before = done
+        self._start = time.perf_counter()
+        self._lock = threading.Lock()
+
+    def add(self, amount: int) -> None:
+        with self._lock:
+            self.done += amount
+
+    def rate(self) -> float:
+        return (self.done - self._done_before) / max(time.perf_counter() - self._start, 1e-9)
+
+
+def _display(label: str, total: int, unit: str, meter: _Meter, finished: threading.Event) -> None:
+    if finished.wait(_QUIET_SECONDS):
+        return
+    with _progress_bar() as bar:
+        task = bar.add_task(label, total=total, rate="")
+        while not finished.wait(_REFRESH_SECONDS):
+            bar.update(task, completed=min(meter.done, total), rate=f"{meter.rate():,.0f} {unit}/s", refresh=True)
+
+
+def _progress_bar() -> "Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn("{task.fields[rate]}", markup=False),
+        TimeRemainingColumn(),
+        TextColumn("left"),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )

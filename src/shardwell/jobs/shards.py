@@ -1,0 +1,134 @@
+"""Cuts a counted scan into equal files."""
+
+import itertools
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shardwell.batches.streams import Cursor
+from shardwell.engines.base import Pulse, Result
+from shardwell.errors import ShardwellError
+from shardwell.formats.base import Format, Target
+from shardwell.formats.manifest import Shard
+from shardwell.jobs.budget import Share
+from shardwell.jobs.job import Job, Work
+from shardwell.jobs.scan import Part, Scan, equal_edges, even_runs, read_parts, reported
+from shardwell.storage.atomic import new_file, remove
+from shardwell.storage.files import File, checksum
+from shardwell.units import GIB, MIB, ceil_div
+
+# Less than this is not worth a task of its own.
+LEAST_TASK_BYTES = 16 * MIB
+_TASKS_PER_WORKER = 4
+_TASK_BYTES = GIB
+
+
+@dataclass(frozen=True)
+class ShardSet:
+    """The files to write."""
+
+    paths: Sequence[str]
+    format: Format
+    target: Target
+
+
+class _Segment(NamedTuple):
+    """A shard, or one of the runs of its rows that several workers encode."""
+
+    path: str
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class _Encode:
+    parts: Sequence[Part]
+    segments: Sequence[_Segment]
+    format: Format
+    target: Target
+    share: Share
+    whole_shards: bool
+
+    def __call__(self, pulse: Pulse) -> Result:
+        cursor = Cursor(reported(read_parts(self.parts, None, self.share.pace(), lambda _: pulse(0)), pulse))
+        shards = []
+        for path, start, stop in self.segments:
+            pulse(0)
+            with new_file(path) as draft:
+                self.format.write(draft, cursor.read(stop - start), self.target)
+            if self.whole_shards:
+                shards.append(_account(path, stop - start, self.format, pulse))
+        return Result({"shards": shards}, [segment.path for segment in self.segments])
+
+
+@dataclass(frozen=True)
+class _Join:
+    path: str
+    rows: int
+    segments: Sequence[str]
+    format: Format
+
+    def __call__(self, pulse: Pulse) -> Result:
+        with new_file(self.path) as draft:
+            self.format.join(draft, self.segments, lambda: pulse(0))
+        pulse(self.rows)
+        return Result({"shards": [_account(self.path, self.rows, self.format, pulse)]}, [self.path])
+
+
+def write_shards(job: Job, scan: Scan, shards: ShardSet, share: Share, name: str) -> list[Shard]:
+    count = len(shards.paths)
+    edges = equal_edges(0, scan.rows, count)
+    size = int(scan.rows * share.footprint.row_bytes)
+    cuts, tasks = job.decide(name, lambda: _arrange(count, size, len(scan.parts), share.workers, shards.format.joins))
+    segments = [
+        _Segment(path if cuts == 1 else f"{path}.{index}", *limits)
+        for path, (start, stop) in zip(shards.paths, itertools.pairwise(edges), strict=True)
+        for index, limits in enumerate(itertools.pairwise(equal_edges(start, stop, cuts)))
+    ]
+    joins = [
+        Work(_Join(path, rows, [each.path for each in segments[i * cuts : (i + 1) * cuts]], shards.format), rows, key)
+        for i, path in enumerate(shards.paths)
+        for rows, key in [(edges[i + 1] - edges[i], f"{name}-join-{i}")]
+        if cuts > 1
+    ]
+    results: list[Result] = []
+    if not joins or not all(job.finished(join.key) for join in joins):
+        work = []
+        for first, last in even_runs([1] * len(segments), tasks):
+            run = segments[first:last]
+            rows = scan.cut(run[0].start, run[-1].stop)
+            task = _Encode(rows.parts, run, shards.format, shards.target, share, whole_shards=cuts == 1)
+            work.append(Work(task, rows.rows, f"{name}-{first}"))
+        results = job.run("Writing", work, share.workers)
+    if joins:
+        results = job.run("Joining", joins, share.workers)
+        for segment in segments:
+            remove(segment.path)
+    return [Shard.from_json(entry) for result in results for entry in result.summary["shards"]]
+
+
+def _arrange(shards: int, size: int, parts: int, workers: int, joins: bool) -> tuple[int, int]:
+    """Into how many segments each shard is cut, and into how many tasks all segments are grouped."""
+    # Tasks that start inside one piece each decode it from its start, so there are few more tasks than pieces.
+    worthwhile = max(1, min(size // LEAST_TASK_BYTES, max(parts, workers)))
+    tasks = min(worthwhile, max(workers * _TASKS_PER_WORKER, ceil_div(size, _TASK_BYTES)))
+    busy_share = shards / (workers * ceil_div(shards, workers))
+    if not joins or busy_share > 0.8 or tasks <= shards:
+        return 1, min(tasks, shards)
+    cuts = min(workers // math.gcd(shards, workers), ceil_div(tasks, shards))
+    return cuts, cuts * shards
+
+
+def _account(path: str, rows: int, file_format: Format, pulse: Pulse) -> dict[str, object]:
+    """Counts the rows again, from the file itself."""
+    file = File.at(path)
+    with file.reading(file_format.title):
+        layout = file_format.describe(file)
+    if layout.rows != rows:
+        raise ShardwellError(
+            f"{path} should have {rows:,} rows, but has {layout.rows:,}. A step gave other rows when they were "
+            "written than when they were counted: filters must be deterministic."
+        )
+    return Shard(os.path.basename(path), rows, file.size, checksum(path, lambda: pulse(0)), layout.spans).to_json()

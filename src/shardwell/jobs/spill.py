@@ -1,0 +1,58 @@
+"""Where a scatter task leaves its rows: one Arrow file, or memory while they fit."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from shardwell.batches.ranges import Dealt
+from shardwell.batches.streams import Batches
+from shardwell.storage.atomic import new_file
+from shardwell.storage.files import reading
+
+
+@dataclass(frozen=True)
+class HeldRun:
+    blocks: list[Dealt]
+
+    def fragments(self, index: int) -> Batches:
+        return (block.fragment(index) for block in self.blocks)
+
+
+@dataclass(frozen=True)
+class SpilledRun:
+    """Batch `block * ranges + index` of the file is that block's fragment of that range."""
+
+    path: str
+    ranges: int
+
+    def fragments(self, index: int) -> Batches:
+        with reading(self.path, "Arrow"), pa.OSFile(self.path) as source:
+            reader = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
+            yield from map(reader.get_batch, range(index, reader.num_record_batches, self.ranges))
+
+
+Run = HeldRun | SpilledRun
+
+
+def store(blocks: Iterable[Dealt], path: str, ranges: int, allowance: int) -> Run:
+    """Blocks stay in memory up to `allowance` bytes. Past that they all go to the file."""
+    held: list[Dealt] = []
+    writer = None
+    with ExitStack() as stack:
+        for block in blocks:
+            held.append(block)
+            allowance -= block.batch.nbytes
+            if allowance < 0 and writer is None:
+                sink = stack.enter_context(pa.OSFile(stack.enter_context(new_file(path)), "wb"))
+                writer = stack.enter_context(pa.ipc.new_file(sink, block.batch.schema))
+            del block  # Or it would live through the making of the next.
+            while writer and held:
+                _write(writer, held.pop(0), ranges)
+    return SpilledRun(path, ranges) if writer else HeldRun(held)
+
+
+def _write(writer: pa.ipc.RecordBatchFileWriter, block: Dealt, ranges: int) -> None:
+    for index in range(ranges):
+        writer.write_batch(block.fragment(index))

@@ -1,0 +1,136 @@
+"""Turns a block of Arrow rows into batches. Works a column at a time, never a row at a time."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardwell.batches import dense
+from shardwell.batches.convert import list_items
+from shardwell.batches.ids import visible_names
+from shardwell.batches.types import is_any_list, is_extension
+from shardwell.errors import ArgumentError, ShardwellError
+from shardwell.loader.padding import Array, Flat, Padded
+
+_MICROSECONDS_PER = {"day": 86_400_000_000, "s": 1_000_000, "ms": 1000, "us": 1}
+Column = tuple[str, list[Any]]
+"""A key, and its value in each batch."""
+
+
+@dataclass(frozen=True)
+class _Place:
+    """How far down a nested column the work is."""
+
+    column: str
+    layout: Flat | Padded
+    batch_edges: Array
+    offsets: tuple[Array, ...] = ()
+
+
+@dataclass(frozen=True)
+class Collator:
+    pad_lists: bool
+    pad_value: float
+    to_tensor: Callable[[Array], Any] | None
+    """None leaves NumPy arrays."""
+
+    def __call__(self, block: pa.RecordBatch, edges: Sequence[int]) -> list[dict[str, Any]]:
+        """Batch i has the rows from `edges[i]` up to `edges[i + 1]`."""
+        rows = Flat(np.array(edges))
+        columns = (
+            self._columns(name, block.column(name), _Place(name, rows, rows.edges))
+            for name in visible_names(block.schema)
+        )
+        return _by_batch(itertools.chain.from_iterable(columns))
+
+    def _columns(self, key: str, array: pa.Array, place: _Place, depth: int = 0) -> Iterator[Column]:
+        try:
+            if _is_numeric(dense.dense_leaf(array.type)):
+                yield key, self._arrange(dense.shaped(_numbers(dense.dense_values(array)), array), place)
+            elif not _holds_numbers(array.type):
+                yield key, _as_objects(array, place)
+            elif is_extension(array.type):
+                yield from self._columns(key, array.storage, place, depth)
+            elif pa.types.is_struct(array.type):
+                children = zip(array.type, array.flatten(), strict=True)
+                fields = (self._columns(field.name, child, place) for field, child in children)
+                yield key, _by_batch(itertools.chain.from_iterable(fields))
+            else:
+                yield from self._list_columns(key, array, place, depth + 1)
+        except dense.NullError:
+            raise ShardwellError(
+                f'column "{place.column}" has a null, which a tensor of {array.type} cannot hold.\n'
+                f'Replace nulls with fill_null({{"{place.column}": ...}}), filter them out, or drop the column.'
+            ) from None
+
+    def _list_columns(self, key: str, array: pa.Array, place: _Place, depth: int) -> Iterator[Column]:
+        if array.null_count:
+            raise dense.NullError
+        items, offsets = list_items(array)
+        inner: Flat | Padded
+        if isinstance(place.layout, Flat) and not self.pad_lists:
+            kind, sizes, inner = "offsets", place.layout.offsets(offsets), place.layout.nest(offsets)
+        else:
+            sizes = place.layout.arrange(np.diff(offsets).astype(np.int64), 0)
+            kind, inner = "lengths", Padded.of(sizes)
+        deeper = _Place(place.column, inner, place.batch_edges, (*place.offsets, offsets))
+        yield from self._columns(key, items, deeper, depth)
+        yield f"{key}_{kind}" if depth == 1 else f"{key}_{kind}_{depth}", self._finish(sizes)
+
+    def _arrange(self, values: Array, place: _Place) -> list[Any]:
+        if self.to_tensor and values.dtype in (np.uint16, np.uint32):
+            values = values.astype(np.int64)  # Torch has hardly an operation for these.
+        if isinstance(place.layout, Padded) and not _can_hold(values.dtype, self.pad_value):
+            raise ArgumentError(f'pad_value={self.pad_value!r} does not fit column "{place.column}" ({values.dtype}).')
+        return self._finish(place.layout.arrange(values, self.pad_value))
+
+    def _finish(self, arrays: list[Array]) -> list[Any]:
+        return list(map(self.to_tensor, arrays)) if self.to_tensor else arrays
+
+
+def _by_batch(columns: Iterator[Column]) -> list[dict[str, Any]]:
+    keys, values = zip(*columns, strict=True)
+    if len(set(keys)) < len(keys):
+        twice = next(key for key in keys if keys.count(key) > 1)
+        raise ShardwellError(f'a batch would have "{twice}" twice: as a column, and for a list. Drop that column.')
+    return [dict(zip(keys, batch, strict=True)) for batch in zip(*values, strict=True)]
+
+
+def _is_numeric(data_type: pa.DataType) -> bool:
+    is_time = pa.types.is_temporal(data_type) and not pa.types.is_interval(data_type)
+    return bool(dense.is_dense(data_type) or is_time or pa.types.is_decimal(data_type))
+
+
+def _holds_numbers(data_type: pa.DataType) -> bool:
+    if is_extension(data_type):
+        return _holds_numbers(data_type.storage_type)
+    if pa.types.is_struct(data_type):
+        return bool(data_type.num_fields)
+    return _holds_numbers(data_type.value_type) if is_any_list(data_type) else _is_numeric(data_type)
+
+
+def _numbers(values: pa.Array) -> Array:
+    if pa.types.is_decimal(values.type):
+        return dense.to_numbers(values.cast(pa.float64()))
+    if not pa.types.is_temporal(values.type):
+        return dense.to_numbers(values)
+    ticks = dense.to_numbers(values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())).astype(np.int64)
+    unit = {pa.date32(): "day", pa.date64(): "ms"}.get(values.type) or values.type.unit
+    return ticks // 1000 if unit == "ns" else ticks * _MICROSECONDS_PER[unit]
+
+
+def _as_objects(array: pa.Array, place: _Place) -> list[Any]:
+    values = array.to_pylist()
+    for edges in (*reversed(place.offsets), place.batch_edges):
+        values = [values[start:stop] for start, stop in itertools.pairwise(edges.tolist())]
+    return list(values)
+
+
+def _can_hold(dtype: np.dtype[Any], value: float) -> bool:
+    if dtype.kind == "f":
+        return True
+    least, greatest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return least <= value <= greatest and value == int(value)

@@ -1,0 +1,89 @@
+"""Lays out the values of a block of batches: as they are, padded, or flat with offsets."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardwell.batches.convert import list_items
+from shardwell.batches.types import is_variable_list
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Flat:
+    """Each batch owns a run of the values."""
+
+    edges: Array
+
+    def arrange(self, values: Array, pad: Any) -> list[Array]:
+        values = values.copy()  # The user may change a batch in place; what it came from may be theirs, or a file.
+        return [values[start:stop] for start, stop in itertools.pairwise(self.edges.tolist())]
+
+    def nest(self, offsets: Array) -> "Flat":
+        return Flat(offsets[self.edges])
+
+    def offsets(self, offsets: Array) -> list[Array]:
+        offsets = offsets.astype(np.int64)
+        return [offsets[start : stop + 1] - offsets[start] for start, stop in itertools.pairwise(self.edges.tolist())]
+
+
+@dataclass(frozen=True)
+class Padded:
+    """Each batch is a box, as wide at each depth as its longest list. All boxes lie end to end in one buffer."""
+
+    shapes: list[tuple[int, ...]]
+    lengths: Array
+    """For each innermost row of each box, how many values it has."""
+    widths: Array
+    """And how many it has room for."""
+
+    @classmethod
+    def of(cls, lengths: list[Array]) -> "Padded":
+        """From each batch's lengths, themselves laid out."""
+        longest = [int(each.max(initial=0)) for each in lengths]
+        shapes = [(*each.shape, width) for each, width in zip(lengths, longest, strict=True)]
+        widths = np.repeat(longest, [each.size for each in lengths])
+        return cls(shapes, np.concatenate([each.ravel() for each in lengths]), widths)
+
+    def arrange(self, values: Array, pad: Any) -> list[Array]:
+        tail = values.shape[1:]
+        gaps = self.widths - self.lengths
+        padding = np.full((int(gaps.sum()), *tail), pad, values.dtype)
+        # Joining byte strings copies a row at a time, where a NumPy mask would visit each value.
+        rows, pads = _as_strings(values, self.lengths), _as_strings(padding, gaps)
+        nothing = _as_strings(padding, np.zeros(1, np.int64))[0]
+        size = values.size + padding.size
+        joined = pc.binary_join_element_wise(rows, pads, nothing).buffers()[2] if size else bytearray()
+        buffer = np.frombuffer(joined, values.dtype, size)
+        shapes = [(*shape, *tail) for shape in self.shapes]
+        edges = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
+        return [buffer[start:stop].reshape(shape) for shape, (start, stop) in zip(shapes, edges, strict=True)]
+
+
+def _as_strings(values: Array, lengths: Array) -> pa.Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths * (values.itemsize * math.prod(values.shape[1:])), out=offsets[1:])
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(values).reshape(-1).view(np.uint8))]
+    return pa.Array.from_buffers(pa.large_binary(), len(lengths), buffers, null_count=0)
+
+
+def padded_row_bytes(batch: pa.RecordBatch) -> float:
+    """The size of a row if every list were as long as the longest."""
+    lists = [batch.column(index) for index, each in enumerate(batch.schema.types) if is_variable_list(each)]
+    return float(batch.nbytes / batch.num_rows + sum(map(_longest_bytes, lists)))
+
+
+def _longest_bytes(array: pa.Array) -> float:
+    if not len(array):
+        return 0
+    if not is_variable_list(array.type):
+        return float(array.nbytes / len(array))
+    items, offsets = list_items(array)
+    return int(np.diff(offsets).max()) * _longest_bytes(items)

@@ -1,0 +1,83 @@
+"""Runs a producer ahead of its consumer on a thread."""
+
+import atexit
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Generic, TypeVar
+
+from shardwell.engines.threads import POLL_SECONDS
+
+T = TypeVar("T")
+_MOST_ITEMS = 16
+
+
+class StoppedError(Exception):
+    """The consumer has left."""
+
+
+class Prefetcher(Generic[T]):
+    """`produce` yields items with their sizes. Waiting items stay within `capacity`, but for one that is larger."""
+
+    def __init__(self, produce: Callable[[], Iterator[tuple[T, int]]], capacity: int) -> None:
+        self._waiting: deque[tuple[T, int]] = deque()
+        self._room = capacity
+        self._changed = threading.Condition()
+        self._stopped = self._ended = False
+        self._error: BaseException | None = None
+        self._thread = threading.Thread(target=self._run, args=(produce,), name="shardwell-prefetch", daemon=True)
+
+    def __iter__(self) -> Iterator[T]:
+        self._thread.start()
+        atexit.register(self.close)  # A daemon thread that is inside Arrow at exit would crash the process.
+        try:
+            while True:
+                with self._changed:
+                    while not self._waiting and not self._ended:
+                        self._changed.wait(POLL_SECONDS)
+                    if not self._waiting:
+                        break
+                    item, size = self._waiting.popleft()
+                    self._room += size
+                    self._changed.notify()
+                yield item
+            if self._error:
+                raise self._error
+        finally:
+            self.close()
+
+    def check(self, _rows: int = 0) -> None:
+        """For the producer's helpers to call often."""
+        if self._stopped:
+            raise StoppedError
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        with self._changed:
+            self._stopped = True
+            self._waiting.clear()
+            self._changed.notify_all()
+        if self._thread is not threading.current_thread():
+            self._thread.join()
+
+    def _run(self, produce: Callable[[], Iterator[tuple[T, int]]]) -> None:
+        items = produce()
+        try:
+            for item, size in items:
+                with self._changed:
+                    self._waiting.append((item, size))
+                    self._room -= size
+                    self._changed.notify()
+                    self._changed.wait_for(self._has_room)
+                if self._stopped:
+                    break
+        except BaseException as error:  # noqa: BLE001 - raised again in the consumer.
+            self._error = error
+        finally:
+            del items
+            with self._changed:
+                self._ended = True
+                self._changed.notify()
+
+    def _has_room(self) -> bool:
+        return self._stopped or (self._room > 0 and len(self._waiting) < _MOST_ITEMS)

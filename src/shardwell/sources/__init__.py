@@ -1,0 +1,1 @@
+"""Where rows come from: files or a table in memory, as pieces that share one schema."""

@@ -1,0 +1,36 @@
+"""Makes a source of whatever was passed to `read`."""
+
+import os
+from typing import Any
+
+from shardwell.arguments import column_names
+from shardwell.batches.types import parse_types
+from shardwell.errors import ArgumentError
+from shardwell.formats import registry
+from shardwell.sources.base import Source
+from shardwell.sources.files import FileSource
+from shardwell.sources.projection import Projection
+from shardwell.sources.tables import TableSource, as_arrow_table
+from shardwell.storage.listing import local_path
+
+
+def open_source(source: object, format_name: object, columns: object, schema: object) -> Source:
+    projection = Projection(
+        None if columns is None else column_names("columns", columns),
+        {} if schema is None else parse_types("schema", schema),
+    )
+    if projection.columns == ():
+        raise ArgumentError("columns is empty. Name at least one column, or leave the argument out.")
+    if (table := as_arrow_table(source)) is not None:
+        return TableSource(table, projection)
+    names: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
+    if not names:
+        raise ArgumentError("no file matched: the list of files is empty.")
+    for name in names:
+        if not isinstance(name, str | os.PathLike):
+            raise ArgumentError(
+                "read takes a file, folder or glob, a list of them, or a pandas, Arrow or Polars table; "
+                f"got {type(name).__name__}."
+            )
+    forced = None if format_name is None else registry.named(format_name)
+    return FileSource.open([local_path(name) for name in names], forced, projection)

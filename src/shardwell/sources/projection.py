@@ -1,0 +1,48 @@
+"""The `columns=` and `schema=` of `read`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from shardwell.arguments import require_columns
+from shardwell.batches.unify import TypeConflictError, unify_schemas
+from shardwell.errors import ShardwellError
+from shardwell.sources.base import Columns
+from shardwell.sources.conform import check_names
+
+
+@dataclass(frozen=True)
+class Projection:
+    columns: Columns = None
+    types: Mapping[str, pa.DataType] = field(default_factory=dict)
+
+    def schema(self, stored: Sequence[tuple[str, pa.Schema]]) -> pa.Schema:
+        """The dataset's schema, from those of its files and their names."""
+        distinct: list[tuple[str, pa.Schema]] = []
+        for place, schema in stored:
+            if not distinct or not schema.equals(distinct[-1][1]):
+                distinct.append((place, schema))
+        present = dict.fromkeys(name for _, schema in distinct for name in schema.names)
+        require_columns("columns", self.columns or (), present)
+        require_columns("schema", self.types, present)
+        try:
+            unified = unify_schemas((place, self._project(place, schema)) for place, schema in distinct)
+        except TypeConflictError as conflict:
+            raise ShardwellError(
+                f'{conflict}\nPass schema={{"{conflict.column}": "string"}} to read both as text, '
+                "or leave the column out with columns=[...]."
+            ) from None
+        if not unified.names:
+            raise ShardwellError(f"{stored[0][0]} has no columns. Name data that has at least one.")
+        return pa.schema(map(unified.field, self.columns), unified.metadata) if self.columns else unified
+
+    def identity(self) -> dict[str, object]:
+        return {"columns": self.columns, "schema": {name: str(each) for name, each in self.types.items()}}
+
+    def _project(self, place: str, schema: pa.Schema) -> pa.Schema:
+        fields = [each for each in schema if self.columns is None or each.name in self.columns]
+        check_names(place, [each.name for each in fields])
+        # What pandas and others note in the metadata would undo a change of type.
+        metadata = None if self.types else schema.metadata
+        return pa.schema([each.with_type(self.types.get(each.name, each.type)) for each in fields], metadata)

@@ -1,0 +1,99 @@
+"""A table in memory as a source."""
+
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import xxhash
+
+from shardwell.batches.pace import Pace
+from shardwell.batches.restore import Categories, find_categories
+from shardwell.batches.streams import Batches
+from shardwell.batches.types import plain_schema
+from shardwell.errors import ArgumentError
+from shardwell.sources.base import Columns, Piece, Source
+from shardwell.sources.conform import Conformer
+from shardwell.sources.projection import Projection
+from shardwell.units import MIB
+
+_PLACE = "the table"
+_PIECE_ROWS = 8192
+
+
+class TablePiece(Piece):
+    def __init__(self, table: pa.Table, first_row: int, plain: pa.Schema) -> None:
+        self._table = table.slice(first_row, _PIECE_ROWS)
+        self._plain = plain
+        self.label = first_row
+        self.rows = self._table.num_rows
+        self.stored_bytes = self._table.nbytes
+
+    def read(self, columns: Columns, start: int, stop: int, pace: Pace) -> Batches:
+        conform = Conformer(_PLACE, self._plain, columns, {})
+        first_id = self.label + start
+        pace.start_piece()
+        for stored in self._table.slice(start, stop - start).to_batches():
+            while stored.num_rows:
+                chunk, stored = stored.slice(0, pace.rows), stored.slice(min(pace.rows, stored.num_rows))
+                batch = conform(chunk, chunk.num_rows, first_id)
+                pace.observe(batch)
+                first_id += batch.num_rows
+                yield batch
+
+
+@dataclass(frozen=True, eq=False)
+class TableSource(Source):
+    table: pa.Table
+    projection: Projection
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return self.projection.schema([(_PLACE, self.table.schema)])
+
+    @cached_property
+    def pieces(self) -> list[TablePiece]:
+        plain = plain_schema(self.schema)
+        table = self.table.select(plain.names)
+        return [TablePiece(table, first_row, plain) for first_row in range(0, table.num_rows, _PIECE_ROWS)]
+
+    @property
+    def categories(self) -> Categories:
+        found = (find_categories(chunk, (name,)) for name in self.schema.names for chunk in self.table[name].chunks[:1])
+        return {path: values for each in found for path, values in each}
+
+    def identity(self) -> dict[str, Any]:
+        digest = xxhash.xxh3_128(str(self.schema).encode())
+        for piece in self.pieces:
+            for batch in piece.read(None, 0, piece.rows, Pace(MIB, row_bytes=1)):
+                digest.update(batch.serialize())
+        return {"table": digest.hexdigest(), **self.projection.identity()}
+
+
+def as_arrow_table(source: object) -> pa.Table | None:
+    """None if `source` is no table. Never imports pandas or Polars: whoever holds one of their frames has."""
+    if isinstance(source, pa.Table):
+        return source
+    if isinstance(source, pa.RecordBatch):
+        return pa.Table.from_batches([source])
+    if (pandas := sys.modules.get("pandas")) and isinstance(source, pandas.DataFrame):
+        return _from_pandas(source)
+    if polars := sys.modules.get("polars"):
+        if isinstance(source, polars.LazyFrame):
+            raise ArgumentError("read takes a Polars DataFrame, not a LazyFrame. Call .collect() on it first.")
+        if isinstance(source, polars.DataFrame):
+            return source.to_arrow()
+    return None
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    """An index with a name is data and becomes a column. One without is dropped."""
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    try:
+        return pa.Table.from_pandas(frame.reset_index(named) if named else frame, preserve_index=False)
+    except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
+        cause = "; ".join(map(str, error.args))
+        raise ArgumentError(
+            f"the DataFrame cannot become Arrow: {cause}.\nGive each column its own name and values of one type."
+        ) from error
