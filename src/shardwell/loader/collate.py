@@ -1,7 +1,7 @@
 """Turns a block of Arrow rows into batches. Works a column at a time, never a row at a time."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from shardwell.errors import ArgumentError, ShardwellError
 from shardwell.loader.padding import Array, Flat, Padded
 
 _MICROSECONDS_PER = {"day": 86_400_000_000, "s": 1_000_000, "ms": 1000, "us": 1}
-Column = tuple[str, list[Any]]
+Column = tuple[str, Iterable[Any]]
 """A key, and its value in each batch."""
 
 
@@ -37,8 +37,12 @@ class Collator:
     to_tensor: Callable[[Array], Any] | None
     """None leaves NumPy arrays."""
 
-    def __call__(self, block: pa.RecordBatch, edges: Sequence[int]) -> list[dict[str, Any]]:
-        """Batch i has the rows from `edges[i]` up to `edges[i + 1]`."""
+    def __call__(self, block: pa.RecordBatch, edges: Sequence[int]) -> Iterator[dict[str, Any]]:
+        """Batch i has the rows from `edges[i]` up to `edges[i + 1]`.
+
+        All copying happens now. The tensors are views, made one batch at a time: thousands at once would keep the
+        garbage collector busy.
+        """
         rows = Flat(np.array(edges))
         columns = (
             self._columns(name, block.column(name), _Place(name, rows, rows.edges))
@@ -74,29 +78,29 @@ class Collator:
         if isinstance(place.layout, Flat) and not self.pad_lists:
             kind, sizes, inner = "offsets", place.layout.offsets(offsets), place.layout.nest(offsets)
         else:
-            sizes = place.layout.arrange(np.diff(offsets).astype(np.int64), 0)
+            sizes = list(place.layout.arrange(np.diff(offsets).astype(np.int64), 0))
             kind, inner = "lengths", Padded.of(sizes)
         deeper = _Place(place.column, inner, place.batch_edges, (*place.offsets, offsets))
         yield from self._columns(key, items, deeper, depth)
         yield f"{key}_{kind}" if depth == 1 else f"{key}_{kind}_{depth}", self._finish(sizes)
 
-    def _arrange(self, values: Array, place: _Place) -> list[Any]:
+    def _arrange(self, values: Array, place: _Place) -> Iterable[Any]:
         if self.to_tensor and values.dtype in (np.uint16, np.uint32):
             values = values.astype(np.int64)  # Torch has hardly an operation for these.
         if isinstance(place.layout, Padded) and not _can_hold(values.dtype, self.pad_value):
             raise ArgumentError(f'pad_value={self.pad_value!r} does not fit column "{place.column}" ({values.dtype}).')
         return self._finish(place.layout.arrange(values, self.pad_value))
 
-    def _finish(self, arrays: list[Array]) -> list[Any]:
-        return list(map(self.to_tensor, arrays)) if self.to_tensor else arrays
+    def _finish(self, arrays: Iterable[Array]) -> Iterable[Any]:
+        return map(self.to_tensor, arrays) if self.to_tensor else arrays
 
 
-def _by_batch(columns: Iterator[Column]) -> list[dict[str, Any]]:
+def _by_batch(columns: Iterator[Column]) -> Iterator[dict[str, Any]]:
     keys, values = zip(*columns, strict=True)
     if len(set(keys)) < len(keys):
         twice = next(key for key in keys if keys.count(key) > 1)
         raise ShardwellError(f'a batch would have "{twice}" twice: as a column, and for a list. Drop that column.')
-    return [dict(zip(keys, batch, strict=True)) for batch in zip(*values, strict=True)]
+    return (dict(zip(keys, batch, strict=True)) for batch in zip(*values, strict=True))
 
 
 def _is_numeric(data_type: pa.DataType) -> bool:

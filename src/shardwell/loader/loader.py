@@ -1,7 +1,7 @@
 """The Loader."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -96,7 +96,7 @@ class Loader:
     def _finish(self) -> Finish:
         categories = self._plan.source.categories if self._format == "arrow" else {}
 
-        def finish(block: pa.RecordBatch, edges: Sequence[int]) -> list[Any]:
+        def finish(block: pa.RecordBatch, edges: Sequence[int]) -> Iterable[Any]:
             if self._drop_last and edges[-1] < self.batch_size:
                 return []
             if self._format != "arrow":

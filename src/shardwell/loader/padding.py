@@ -2,7 +2,9 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,9 +24,13 @@ class Flat:
 
     edges: Array
 
-    def arrange(self, values: Array, pad: Any) -> list[Array]:
+    def arrange(self, values: Array, pad: Any) -> Iterator[Array]:
         values = values.copy()  # The user may change a batch in place; what it came from may be theirs, or a file.
-        return [values[start:stop] for start, stop in itertools.pairwise(self.edges.tolist())]
+        return map(values.__getitem__, self._slices)
+
+    @cached_property
+    def _slices(self) -> list[slice]:
+        return list(itertools.starmap(slice, itertools.pairwise(self.edges.tolist())))
 
     def nest(self, offsets: Array) -> "Flat":
         return Flat(offsets[self.edges])
@@ -52,7 +58,7 @@ class Padded:
         widths = np.repeat(longest, [each.size for each in lengths])
         return cls(shapes, np.concatenate([each.ravel() for each in lengths]), widths)
 
-    def arrange(self, values: Array, pad: Any) -> list[Array]:
+    def arrange(self, values: Array, pad: Any) -> Iterator[Array]:
         tail = values.shape[1:]
         gaps = self.widths - self.lengths
         padding = np.full((int(gaps.sum()), *tail), pad, values.dtype)
@@ -64,7 +70,7 @@ class Padded:
         buffer = np.frombuffer(joined, values.dtype, size)
         shapes = [(*shape, *tail) for shape in self.shapes]
         edges = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
-        return [buffer[start:stop].reshape(shape) for shape, (start, stop) in zip(shapes, edges, strict=True)]
+        return (buffer[start:stop].reshape(shape) for shape, (start, stop) in zip(shapes, edges, strict=True))
 
 
 def _as_strings(values: Array, lengths: Array) -> pa.Array:
@@ -77,7 +83,8 @@ def _as_strings(values: Array, lengths: Array) -> pa.Array:
 def padded_row_bytes(batch: pa.RecordBatch) -> float:
     """The size of a row if every list were as long as the longest."""
     lists = [batch.column(index) for index, each in enumerate(batch.schema.types) if is_variable_list(each)]
-    return float(batch.nbytes / batch.num_rows + sum(map(_longest_bytes, lists)))
+    others = batch.nbytes - sum(column.nbytes for column in lists)
+    return float(others / batch.num_rows + sum(map(_longest_bytes, lists)))
 
 
 def _longest_bytes(array: pa.Array) -> float:

@@ -1,6 +1,6 @@
 """From windows to batches: threads read the next window while others cut this one into blocks of batches."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any
@@ -14,11 +14,11 @@ from shardwell.loader.prefetch import Prefetcher
 from shardwell.loader.sizing import Sizing
 from shardwell.loader.window import Window, WindowReader
 
-Finish = Callable[[pa.RecordBatch, Sequence[int]], list[Any]]
+Finish = Callable[[pa.RecordBatch, Sequence[int]], Iterable[Any]]
 """Makes batches of a block's rows, given their edges."""
-Block = Future[list[Any]]
-# A batch is Python objects too, which weigh more than a few small rows.
-_MOST_BATCHES_PER_BLOCK = 64
+Block = Future[Iterable[Any]]
+# Strings become Python objects, which weigh more than their bytes.
+_MOST_BATCHES_PER_BLOCK = 256
 
 
 class Pipeline:
@@ -65,7 +65,7 @@ class Pipeline:
                 yield (last := pool.submit(self._finish, rows, [0, rows.num_rows])), 0
                 wait([last])
 
-    def _make(self, carried: list[pa.RecordBatch], window: Window, start: int, edges: list[int]) -> list[Any]:
+    def _make(self, carried: list[pa.RecordBatch], window: Window, start: int, edges: list[int]) -> Iterable[Any]:
         stop = start + edges[-1] - sum(batch.num_rows for batch in carried)
         return self._finish(concat([*carried, window.gather(start, stop)]), edges)
 

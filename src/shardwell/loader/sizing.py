@@ -12,7 +12,7 @@ _LEAST_WORKING_BYTES = 512 * KIB
 _COPIES_OF_A_BATCH = 4
 _CHUNKS_PER_WINDOW = 32
 _CHUNK_BYTES = 8 * MIB
-_BLOCK_BYTES = 4 * MIB
+_USEFUL_CHUNK_BYTES = 3 * MIB
 # Without a shuffle a window only reads ahead, and a small one starts sooner.
 _READ_AHEAD_BYTES = 32 * MIB
 
@@ -45,8 +45,11 @@ def size(budget: Budget, footprint: Footprint, rows: int, batch_size: int, windo
         window_bytes = (budget.memory - working) // 2
         window = max(batch_rows, int((window_bytes if shuffle else min(window_bytes, _READ_AHEAD_BYTES)) / row_bytes))
     working = max(least_working, min(working, budget.memory - int(min(2 * window, rows) * row_bytes)))
-    chunk_bytes = min(max(_CHUNK_BYTES, int(window * row_bytes) // _CHUNKS_PER_WINDOW), working // 16)
-    block_bytes = min(max(_BLOCK_BYTES, chunk_bytes // 2), working // 32)
-    thread_bytes = footprint.reader_bytes + 3 * chunk_bytes + 3 * max(block_bytes, int(batch_rows * row_bytes))
-    threads = max(1, min(budget.workers, working * 3 // 4 // thread_bytes))
-    return Sizing(window, threads, chunk_bytes, block_bytes, working // 4, row_bytes)
+    queue_bytes = working // 4
+    # Each thread has a twin: one decodes while the other gathers. Each holds two copies of what it works on.
+    useful = footprint.reader_bytes + 4 * max(_USEFUL_CHUNK_BYTES, int(batch_rows * row_bytes))
+    threads = max(1, min(budget.workers, (working - queue_bytes) // useful))
+    room = max(((working - queue_bytes) // threads - footprint.reader_bytes) // 4, _LEAST_WORKING_BYTES // 8)
+    chunk_bytes = min(room, max(_CHUNK_BYTES, int(window * row_bytes) // _CHUNKS_PER_WINDOW))
+    block_bytes = min(chunk_bytes, max(_CHUNK_BYTES, chunk_bytes // 4), queue_bytes // (threads + 1))
+    return Sizing(window, threads, chunk_bytes, block_bytes, queue_bytes, row_bytes)
