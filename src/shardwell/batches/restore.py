@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwell.batches.convert import Path, convert
-from shardwell.batches.types import is_any_list, is_extension, map_children, plain_type
+from shardwell.batches.types import is_any_list, map_children, plain_type
 
 Categories = Mapping[Path, pa.Array]
 
@@ -43,11 +43,8 @@ class Restorer:
         return pa.RecordBatch.from_arrays(columns, schema=self._schema)
 
     def _encode(self, values: pa.Array, target: pa.DataType, path: Path) -> pa.Array:
-        if is_extension(values.type):
-            values = values.storage
         known = convert(self._known.get(path, pa.nulls(0)), values.type)
-        number = _number_nested if values.type.num_fields else _number_flat
-        dictionary, indices = number(values, known)
+        dictionary, indices = _number(values, known)
         if self._cumulative:
             self._known[path] = dictionary
         try:
@@ -57,25 +54,12 @@ class Restorer:
         return pa.DictionaryArray.from_arrays(indices, convert(dictionary, target.value_type), ordered=target.ordered)
 
 
-def _number_flat(values: pa.Array, known: pa.Array) -> tuple[pa.Array, pa.Array]:
+def _number(values: pa.Array, known: pa.Array) -> tuple[pa.Array, pa.Array]:
     """`known` followed by the values that it lacks, and each value's place in that."""
     distinct = pc.unique(values).drop_null()
     new = distinct.filter(pc.invert(pc.is_in(distinct, known)))
     dictionary = pa.concat_arrays([known, new.take(pc.array_sort_indices(new))])
     return dictionary, pc.index_in(values, dictionary, skip_nulls=True)
-
-
-def _number_nested(values: pa.Array, known: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """Arrow cannot hash nested values, such as the intervals that `pandas.cut` makes."""
-    places = {repr(value): place for place, value in enumerate(known.to_pylist())}
-    new_rows: list[int] = []
-    indices = []
-    for row, value in enumerate(values.to_pylist()):
-        if value is not None and repr(value) not in places:
-            places[repr(value)] = len(known) + len(new_rows)
-            new_rows.append(row)
-        indices.append(places.get(repr(value)))
-    return pa.concat_arrays([known, values.take(pa.array(new_rows, pa.int64()))]), pa.array(indices, pa.int64())
 
 
 def find_categories(array: pa.Array, path: Path) -> Iterator[tuple[Path, pa.Array]]:

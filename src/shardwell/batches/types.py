@@ -75,6 +75,13 @@ def plain_type(data_type: pa.DataType) -> pa.DataType:
     return map_children(data_type, plain_type)
 
 
+def storable_type(data_type: pa.DataType) -> pa.DataType:
+    """No format keeps a dictionary of nested or extension values, such as `pandas.cut` makes: it becomes its values."""
+    if pa.types.is_dictionary(data_type) and (data_type.value_type.num_fields or is_extension(data_type.value_type)):
+        return storable_type(data_type.value_type)
+    return map_children(data_type, storable_type)
+
+
 def plain_schema(schema: pa.Schema) -> pa.Schema:
     return pa.schema([(field.name, plain_type(field.type)) for field in schema])
 

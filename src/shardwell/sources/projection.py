@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from shardwell.arguments import require_columns
+from shardwell.batches.types import storable_type
 from shardwell.batches.unify import TypeConflictError, unify_schemas
 from shardwell.errors import ShardwellError
 from shardwell.sources.base import Columns
@@ -45,4 +46,4 @@ class Projection:
         check_names(place, [each.name for each in fields])
         # What pandas and others note in the metadata would undo a change of type.
         metadata = None if self.types else schema.metadata
-        return pa.schema([each.with_type(self.types.get(each.name, each.type)) for each in fields], metadata)
+        return pa.schema([each.with_type(storable_type(self.types.get(each.name, each.type))) for each in fields], metadata)

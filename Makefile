@@ -1,0 +1,38 @@
+# Needs only Python 3.11 or newer. Each target sets up what it uses, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint requirements-dev.txt
+
+.PHONY: demo test lint wheel-check bench clean
+
+demo: .venv/.demo
+	$(BIN)/python examples/quickstart.py
+
+test: .venv/.dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel-check: .venv/.dev
+	$(BIN)/python .ci/check_wheel.py
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf .venv* benchmarks/data
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.demo: pyproject.toml requirements-dev.txt | $(BIN)/python
+	$(PIP) --editable ".[torch]" scikit-learn
+	touch $@
+
+.venv/.dev: pyproject.toml requirements-dev.txt | $(BIN)/python
+	$(PIP) --editable ".[all]" --requirement requirements-dev.txt
+	touch $@

@@ -1,0 +1,19 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from shardwell.jobs import budget, shards, shuffle
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def miniature(monkeypatch):
+    """Shrinks the planner's sizes, so that kilobytes spill, scatter twice and are written in segments."""
+    monkeypatch.setattr(budget, "LEAST_BLOCK_BYTES", 2000)
+    monkeypatch.setattr(budget, "USEFUL_BLOCK_BYTES", 2000)
+    monkeypatch.setattr(shuffle, "BLOCK_BYTES", 8000)
+    monkeypatch.setattr(shuffle, "MOST_RANGES", 4)
+    monkeypatch.setattr(shards, "LEAST_TASK_BYTES", 1000)
