@@ -26,7 +26,9 @@ def test_pandas_types_come_back(tmp_path, output_format):
 def test_pandas_bins_become_intervals(tmp_path):
     frame = pd.DataFrame({"id": range(4), "bin": pd.cut([9, 1, 5, 1], [0, 3, 6, 10])})
     result = sw.read(frame).shuffle().write(tmp_path, 1).to_pandas()
-    pd.testing.assert_frame_equal(result.sort_values("id", ignore_index=True), frame.astype({"bin": "interval[int64, right]"}))
+    pd.testing.assert_frame_equal(
+        result.sort_values("id", ignore_index=True), frame.astype({"bin": "interval[int64, right]"})
+    )
 
 
 def test_only_a_named_index_is_data():

@@ -8,6 +8,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, TypedDict, TypeVar
 
+import pyarrow as pa
+
 from shardwell.engines.base import Engine, Result, Task
 from shardwell.engines.threads import ThreadEngine
 from shardwell.errors import ArgumentError
@@ -96,6 +98,7 @@ class Job:
                 for position, result in finishing:
                     results[waiting[position]] = result
                     self._commit(work[waiting[position]].key, result)
+            pa.default_memory_pool().release_unused()  # The next stage's threads would not reuse it.
         return [results[index] for index in range(len(work))]
 
     def finished(self, key: str | None) -> Result | None:

@@ -46,4 +46,6 @@ class Projection:
         check_names(place, [each.name for each in fields])
         # What pandas and others note in the metadata would undo a change of type.
         metadata = None if self.types else schema.metadata
-        return pa.schema([each.with_type(storable_type(self.types.get(each.name, each.type))) for each in fields], metadata)
+        return pa.schema(
+            [each.with_type(storable_type(self.types.get(each.name, each.type))) for each in fields], metadata
+        )
