@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint requirements-dev.txt
 demo: .venv/.demo
 	$(BIN)/python examples/quickstart.py
 
-test: .venv/.dev
+test: .venv/.dev .venv-tensorflow/.ready
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: .venv/.dev
@@ -35,4 +35,10 @@ $(BIN)/python:
 
 .venv/.dev: pyproject.toml requirements-dev.txt | $(BIN)/python
 	$(PIP) --editable ".[all]" --requirement requirements-dev.txt
+	touch $@
+
+# TensorFlow pins versions of its own, and only the tests call it.
+.venv-tensorflow/.ready: requirements-dev.txt
+	$(PYTHON) -m venv .venv-tensorflow
+	.venv-tensorflow/bin/python -m pip install --quiet $(shell sed -n 's/^# separately: //p' requirements-dev.txt)
 	touch $@

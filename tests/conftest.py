@@ -14,6 +14,7 @@ def miniature(monkeypatch):
     """Shrinks the planner's sizes, so that kilobytes spill, scatter twice and are written in segments."""
     monkeypatch.setattr(budget, "LEAST_BLOCK_BYTES", 2000)
     monkeypatch.setattr(budget, "USEFUL_BLOCK_BYTES", 2000)
+    monkeypatch.setattr(budget, "FRAGMENT_COLUMN_BYTES", 16)
     monkeypatch.setattr(shuffle, "BLOCK_BYTES", 8000)
     monkeypatch.setattr(shuffle, "MOST_RANGES", 4)
     monkeypatch.setattr(shards, "LEAST_TASK_BYTES", 1000)

@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from tests.support.command import run_python
+from tests.support.command import run_python, tensorflow, torchrun
 from tests.support.data import ROOT, numbered, write_files
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -18,9 +18,13 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "(?:python|sh)")], ids=lambda page: page.name)
-def test_page(page, tmp_path):
+def test_page(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     write_files(tmp_path / "credit", numbered(3000), [1000, 2000])
     run_python("\n".join(blocks(page, "python")), cwd=tmp_path)
+    if code := blocks(page, "python tensorflow"):
+        tensorflow("\n".join(code), tmp_path)
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     subprocess.run(
         ["sh", "-ec", "\n".join(blocks(page, "sh"))], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True
@@ -42,3 +46,18 @@ def run_example(name, *arguments):
 
 def test_quickstart():
     assert float(re.search(r"accuracy .*: ([\d.]+)%", run_example("quickstart.py"))[1]) > 93
+
+
+def test_images_to_tfrecord(tmp_path):
+    assert (
+        run_example("images_to_tfrecord.py", tmp_path)
+        == "rows in each shard: [1, 1, 0, 0]\na batch of images: (2, 224, 224, 3)\n"
+    )
+
+
+def test_train_ddp_goes_on_with_another_number_of_processes(tmp_path):
+    example = ROOT / "examples" / "train_ddp.py"
+    printed = torchrun(example, tmp_path, 3) + torchrun(example, tmp_path, 6, processes=1)
+    scores = re.findall(r"epoch (\d): accuracy ([\d.]+)%", printed)
+    assert [epoch for epoch, _ in scores] == list("012345")
+    assert float(scores[-1][1]) > 90

@@ -21,6 +21,12 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
     return value
 
 
+def known_options(place: str, given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise ArgumentError(f"{name}= is not an option. {place} also takes {', '.join(known)}.")
+
+
 def column_names(name: str, value: object) -> tuple[str, ...]:
     """One name or several, each given once."""
     names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)

@@ -2,14 +2,15 @@
 
 import operator
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwell.arguments import column_names, one_of, require_columns, whole_number
+from shardwell.arguments import column_names, one_of, whole_number
 from shardwell.batches.ids import Hasher
+from shardwell.batches.types import is_number, parse_type, parse_types
 from shardwell.errors import ArgumentError, RowIndexError, ShardwellError, UncountableError
 from shardwell.formats import registry
 from shardwell.jobs import looking
@@ -18,12 +19,19 @@ from shardwell.jobs.plan import Plan
 from shardwell.jobs.write import Destination, write
 from shardwell.sources.files import FileSource
 from shardwell.sources.opening import open_source
+from shardwell.sources.tables import as_pandas
 from shardwell.steps.across import Limit, Sample, Shuffle
 from shardwell.steps.base import Step
+from shardwell.steps.cast import Cast
+from shardwell.steps.fill_null import FillNull
 from shardwell.steps.filter import Filter
+from shardwell.steps.functions.by_batch import BatchFormat, FlatMapBatches, MapBatches
+from shardwell.steps.functions.by_row import FilterRows, Map
+from shardwell.steps.functions.step import Call, FunctionOptions
 from shardwell.steps.keys import KeepKeys
-from shardwell.steps.select import Select
+from shardwell.steps.select import Drop, Select
 from shardwell.steps.split import split_steps
+from shardwell.steps.stack import Stack
 from shardwell.storage.listing import local_path
 
 if TYPE_CHECKING:
@@ -61,16 +69,62 @@ class Dataset:
 
     def drop(self, *columns: str) -> "Dataset":
         """Keep all but these columns."""
-        require_columns("drop", column_names("drop", columns), self.schema.names)
-        if not (kept := [name for name in self.schema.names if name not in columns]):
-            raise ArgumentError("drop would leave no column. Keep at least one.")
-        return self.select(*kept)
+        step, schema = Drop(column_names("drop", columns)), self._plan.known_schema
+        return self._then(step if schema is None else step.as_select(schema))
 
-    def filter(self, predicate: pc.Expression) -> "Dataset":
-        """Keep the rows where it is true, not null. Pieces that their statistics rule out are not read."""
-        if not isinstance(predicate, pc.Expression):
-            raise ArgumentError(f'filter takes an expression such as pc.field("label") > 3; got {predicate!r}.')
-        return self._then(Filter.of(predicate, self.schema))
+    def cast(self, types: Mapping[str, Any] | pa.Schema) -> "Dataset":
+        """Change the types of columns. A value that its new type cannot hold is an error; floats round."""
+        return self._then(Cast(parse_types("types", types)))
+
+    def fill_null(self, values: Mapping[str, Any]) -> "Dataset":
+        """Replace each column's nulls. One value for a list column fills its items, and makes a null list empty."""
+        if not isinstance(values, Mapping):
+            raise ArgumentError(f'fill_null takes a value for each column, as in {{"amount": 0}}; got {values!r}.')
+        return self._then(FillNull(dict(values)))
+
+    def stack(self, columns: Sequence[str], output: str, dtype: Any = "float32") -> "Dataset":
+        """Replace columns of numbers with one feature vector."""
+        names, item_type = column_names("columns", columns), parse_type("dtype", dtype)
+        if not names or not is_number(item_type):
+            raise ArgumentError(
+                f"stack needs at least one column and a dtype of numbers; got {columns!r} and {dtype!r}."
+            )
+        return self._then(Stack(names, column_names("output", [output])[0], item_type))
+
+    def map(self, fn: Callable[..., Any], **options: Unpack[FunctionOptions]) -> "Dataset":
+        """Call `fn` on each row, as a dict. The keys that it returns add or replace columns."""
+        return self._then(Map(Call.of("map", fn, options)))
+
+    def map_batches(
+        self,
+        fn: Callable[..., Any],
+        batch_size: int = 1024,
+        batch_format: BatchFormat = "numpy",
+        **options: Unpack[FunctionOptions],
+    ) -> "Dataset":
+        """Like `map` for a batch, with as many rows out as in. The batches never depend on workers or memory."""
+        return self._then(MapBatches.of(Call.of("map_batches", fn, options), batch_size, batch_format))
+
+    def flat_map_batches(
+        self,
+        fn: Callable[..., Any],
+        batch_size: int = 1024,
+        batch_format: BatchFormat = "numpy",
+        **options: Unpack[FunctionOptions],
+    ) -> "Dataset":
+        """Replace each batch with whatever rows and columns `fn` returns."""
+        return self._then(FlatMapBatches.of(Call.of("flat_map_batches", fn, options), batch_size, batch_format))
+
+    def filter(self, predicate: pc.Expression | Callable[..., Any], **options: Unpack[FunctionOptions]) -> "Dataset":
+        """Keep the rows for which an expression, or a function of the row, is true. An expression is much faster."""
+        if callable(predicate):
+            return self._then(FilterRows(Call.of("filter", predicate, options)))
+        if not isinstance(predicate, pc.Expression) or options:
+            raise ArgumentError(
+                'filter takes an expression such as pc.field("label") > 3, or a function and its options; '
+                f"got {predicate!r}."
+            )
+        return self._then(Filter.of(predicate, self._plan.known_schema))
 
     def limit(self, n: int) -> "Dataset":
         """Keep the first `n` rows, and read no further."""
@@ -102,12 +156,18 @@ class Dataset:
         shards: int | None = None,
         format: str = "parquet",
         overwrite: bool = False,
+        *,
+        resume: Literal["auto", "force"] = "auto",
         **options: Unpack[JobOptions],
     ) -> "Dataset":
-        """Write files that differ by at most one row, whole or not at all, and return them as a dataset."""
+        """Write files that differ by at most one row, whole or not at all, and return them as a dataset.
+
+        The same call again continues a job that was stopped. `resume="force"` does so even if its code has changed.
+        """
+        force = one_of("resume", resume, ("auto", "force")) == "force"
         folder = os.path.abspath(local_path(path))
         count = None if shards is None else whole_number("shards", shards, least=1)
-        write(self._plan, Destination(folder, count, registry.named(format), overwrite), Settings.of(options))
+        write(self._plan, Destination(folder, count, registry.named(format), overwrite, force), Settings.of(options))
         return read(folder)
 
     def count(self, **options: Unpack[JobOptions]) -> int:
@@ -124,10 +184,12 @@ class Dataset:
             return looking.collect(job, self._plan)
 
     def to_pandas(self, **options: Unpack[JobOptions]) -> "pandas.DataFrame":
-        return self.to_arrow(**options).to_pandas()
+        """Integers with nulls become pandas' nullable integers, not floats."""
+        return as_pandas(self.to_arrow(**options))
 
     @property
     def schema(self) -> pa.Schema:
+        """Never runs a function, so it raises after one that has no `schema=`."""
         return self._plan.schema
 
     @property
@@ -150,7 +212,7 @@ class Dataset:
     def __len__(self) -> int:
         if step := self._plan.uncountable_step:
             raise UncountableError(
-                f"the number of rows is unknown until {step.name} has run. Call count(), or write()."
+                f"the number of rows is unknown until {step.label} has run. Call count(), or write()."
             )
         return self.count()
 
@@ -170,4 +232,4 @@ class Dataset:
 
     def __repr__(self) -> str:
         origin = f"{len(self.files):,} files" if self.files else "a table"
-        return f"<shardwell.Dataset: {', '.join([origin, *(step.name for step in self._plan.steps)])}>"
+        return f"<shardwell.Dataset: {', '.join([origin, *(step.label for step in self._plan.steps)])}>"

@@ -1,6 +1,7 @@
 """Sizes in bytes, as people write and read them."""
 
 import re
+from collections.abc import Sequence
 from numbers import Integral
 
 from shardwell.errors import ArgumentError
@@ -35,6 +36,15 @@ def format_bytes(size: float) -> str:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:,.1f} TB"
+
+
+def format_count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def format_spread(numbers: Sequence[int]) -> str:
+    least, most = min(numbers), max(numbers)
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}"
 
 
 def ceil_div(total: int, size: int) -> int:

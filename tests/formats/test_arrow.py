@@ -42,3 +42,11 @@ def test_truncated_file_is_an_error_not_a_shorter_dataset(tmp_path, kind, lost):
 def test_pyarrow_reads_shards(tmp_path):
     files = sw.read(TABLE).write(tmp_path, 2, "arrow").files
     assert pa.concat_tables(map(feather.read_table, files)).equals(TABLE)
+
+
+def test_uncompressed_batch_larger_than_memory(tmp_path):
+    table = numbered(1_000_000)
+    feather.write_feather(table, tmp_path / "a.arrow", "uncompressed", chunksize=len(table))
+    assert len(sw.read(tmp_path / "a.arrow").select("history").shuffle().write(tmp_path / "out", memory="4MB")) == len(
+        table
+    )

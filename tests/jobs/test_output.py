@@ -4,6 +4,7 @@ import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pyarrow.compute as pc
 import pytest
@@ -204,3 +205,17 @@ def test_nonsense_memory(source, out, memory):
 def test_bad_options(source, out, options, message):
     with pytest.raises(sw.ShardwellError, match=message):
         source.write(out, **options)
+
+
+def test_file_named_after_a_shard_is_never_deleted(source, out):
+    sidecar = source.write(out, 1).files[0] + ".md5"
+    Path(sidecar).write_text("mine")
+    for _ in range(3):
+        source.write(out, 1, overwrite=True)
+    assert Path(sidecar).read_text() == "mine"
+
+
+def test_output_that_a_glob_would_match_is_refused(source, tmp_path):
+    with pytest.raises(sw.ShardwellError, match="overlaps the input"):
+        sw.read(f"{tmp_path}/in/**/*.parquet").write(tmp_path / "in" / "out")
+    assert len(sw.read(f"{tmp_path}/in/*.parquet").write(tmp_path / "in" / "out")) == 3000

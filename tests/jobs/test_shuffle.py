@@ -67,7 +67,7 @@ def test_every_path_gives_one_order(tmp_path, capsys):
     shuffled = sw.read(write_files(tmp_path / "in", numbered(20_000), [9000, 0, 11_000])).shuffle(5)
     written = shuffled.write(tmp_path / "out", 1, workers=3, memory=400_000, progress=True)
     stages = {line.partition(":")[0] for line in capsys.readouterr().err.splitlines()}
-    assert stages == {"Shuffling", "Shuffling again", "Writing", "Joining"}
+    assert stages >= {"Shuffling", "Shuffling again", "Writing", "Joining"}
     assert ids(written) == ids(shuffled, memory="1GB", workers=1)
 
 
@@ -119,13 +119,16 @@ print(pa.default_memory_pool().max_memory())
 """
 
 
-@pytest.mark.parametrize("shape", ["one row group", "footers that understate", "wide rows last"])
+@pytest.mark.parametrize("shape", ["one row group", "footers that understate", "wide rows last", "rows that widen"])
 def test_buffers_stay_within_memory(tmp_path, shape):
     memory = 40_000_000
     if shape == "one row group":
         write_files(tmp_path / "in", numbered(4_000_000), row_group=4_000_000)
     elif shape == "footers that understate":
         write_files(tmp_path / "in", pa.table({"text": pa.repeat("x" * 10_000, 20_000)}), row_group=20_000)
+    elif shape == "rows that widen":
+        texts = pa.concat_arrays([pa.repeat("", 20_000), pa.repeat("y" * 2000, 80_000)])
+        write_files(tmp_path / "in", pa.table({"text": texts}), row_group=100_000)
     else:
         texts = pa.concat_arrays([pa.repeat("x", 200_000), pa.repeat("y" * 10_000, 15_000)])
         write_files(tmp_path / "in", pa.table({"text": texts}), [200_000, 15_000], row_group=50_000)
@@ -139,6 +142,16 @@ def test_too_little_memory_states_a_minimum_that_works(tmp_path):
         shuffled.write(tmp_path / "out", 2, memory="100kB")
     assert not (tmp_path / "out").exists()
     assert len(shuffled.write(tmp_path / "out", 2, workers=16, memory=str(raised.value).split('"')[1])) == 300_000
+
+
+def test_wide_table_at_its_minimum_memory_spills_rows_not_headers(tmp_path, capsys):
+    table = pa.table({f"c{index}": np.arange(4000, dtype=np.float32) for index in range(500)})
+    shuffled = sw.read(write_files(tmp_path / "in", table, row_group=100)).shuffle()
+    with pytest.raises(sw.ShardwellError, match="minimum") as raised:
+        shuffled.write(tmp_path / "out", memory="1MB")
+    result = shuffled.write(tmp_path / "out", memory=str(raised.value).split('"')[1], progress=True).to_arrow()
+    assert sorted(result["c499"].to_pylist()) == list(range(4000))
+    assert "Shuffling again" not in capsys.readouterr().err
 
 
 def test_scratch_space_is_checked_first(tmp_path, monkeypatch):

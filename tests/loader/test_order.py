@@ -4,6 +4,7 @@ import tempfile
 import threading
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from hypothesis import given
@@ -13,14 +14,7 @@ import shardwell as sw
 from tests.support import tables
 from tests.support.command import run_python
 from tests.support.data import ids, numbered, spoil, write_files
-
-
-def batches(dataset, batch_size, **options):
-    return [batch["id"].tolist() for batch in sw.Loader(dataset, batch_size, batch_format="numpy", **options)]
-
-
-def flat(lists):
-    return [each for batch in lists for each in batch]
+from tests.support.loading import batches, flat
 
 
 @pytest.fixture
@@ -153,6 +147,14 @@ def test_buffers_stay_within_memory(tmp_path, row_group):
     rows, peak = json.loads(run_python(PEAK, tmp_path, 40_000_000))
     assert rows == 8_000_000
     assert peak < 40_000_000
+
+
+def test_rows_wider_than_measured_stay_within_memory(tmp_path):
+    texts = pa.concat_arrays([pa.repeat("", 20_000), pa.repeat("y" * 2000, 80_000)])
+    write_files(tmp_path, pa.table({"id": np.arange(100_000), "text": texts}), row_group=100_000)
+    rows, peak = json.loads(run_python(PEAK, tmp_path, 40_000_000))
+    assert rows == 200_000
+    assert peak < 50_000_000 < texts.nbytes / 3
 
 
 def test_window_that_does_not_fit_states_the_minimum(source):

@@ -60,3 +60,24 @@ def test_order_ignores_how_a_table_is_chunked():
 def test_other_objects_are_refused():
     with pytest.raises(sw.ShardwellError, match="got dict"):
         sw.read({"id": [1]})
+
+
+@pytest.mark.parametrize("start", [100, 0])
+def test_index_that_pandas_stores_as_a_range_stays_with_its_rows(tmp_path, start):
+    frame = pd.DataFrame({"v": range(start, start + 6)}, index=pd.RangeIndex(start, start + 6, name="id"))
+    frame.to_parquet(tmp_path / "a.parquet")
+    for index, source in enumerate([tmp_path / "a.parquet", pa.Table.from_pandas(frame)]):
+        result = sw.read(source).shuffle().write(tmp_path / f"out{index}", 4).to_pandas()
+        assert result["id"].tolist() == result["v"].tolist() != frame["v"].tolist()
+        assert result.index.name is None
+
+
+def test_integers_with_nulls_reach_pandas_exactly():
+    assert sw.read(pa.table({"id": [2**53 + 1, None]})).to_pandas()["id"].tolist() == [2**53 + 1, pd.NA]
+
+
+def test_categories_come_from_the_first_file_that_has_them(tmp_path):
+    pd.DataFrame({"id": [0]}).to_parquet(tmp_path / "a.parquet")
+    levels = pd.Categorical(["hi", "lo"], categories=["lo", "mid", "hi"], ordered=True)
+    pd.DataFrame({"id": [1, 2], "level": levels}).to_parquet(tmp_path / "b.parquet")
+    assert sw.read(tmp_path).to_pandas()["level"].cat.categories.tolist() == ["lo", "mid", "hi"]

@@ -3,6 +3,7 @@
 `pa.array` and `Array.to_numpy` import pandas where it is installed, which costs every command a quarter of a second.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,14 @@ def from_numpy(values: NDArray[Any]) -> pa.Array:
     """A flat array of numbers, as Arrow."""
     buffer = pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer], null_count=0)
+
+
+def as_byte_strings(values: NDArray[Any], lengths: NDArray[Any]) -> pa.Array:
+    """One string for each run of `lengths` along the first axis."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths * (values.itemsize * math.prod(values.shape[1:])), out=offsets[1:])
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(values).reshape(-1).view(np.uint8))]
+    return pa.Array.from_buffers(pa.large_binary(), len(lengths), buffers, null_count=0)
 
 
 def view_values(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from shardwell.batches.buffers import validity, view_offsets, view_values
 from shardwell.batches.types import is_any_list, is_extension, is_list_view, plain_type
 
+CONVERSION_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 Path = tuple[str, ...]
 Encode = Callable[[pa.Array, pa.DataType, Path], pa.Array]
 
@@ -20,6 +21,11 @@ def convert(array: pa.Array, target: pa.DataType, encode: Encode | None = None, 
         return array
     if pa.types.is_null(source):
         return pa.nulls(len(array), target)
+    if isinstance(source, pa.FixedShapeTensorType):
+        if isinstance(target, pa.FixedShapeTensorType) and source.shape != target.shape:
+            raise pa.ArrowInvalid(f"the shape is {source.shape}, not {target.shape}")
+        if is_any_list(target) and is_any_list(target.value_type):
+            return convert(_nested(array), target, encode, path)
     if is_extension(source):
         return convert(array.storage, target, encode, path)
     if pa.types.is_dictionary(source):
@@ -27,6 +33,11 @@ def convert(array: pa.Array, target: pa.DataType, encode: Encode | None = None, 
         return convert(values, target, encode, path)
     if pa.types.is_run_end_encoded(source):
         return convert(pc.run_end_decode(array), target, encode, path)
+    if isinstance(target, pa.FixedShapeTensorType) and is_any_list(source) and is_any_list(source.value_type):
+        nested = convert(array, _nested(pa.nulls(0, target)).type)
+        for _ in target.shape:
+            nested = list_items(nested)[0]
+        array = pa.Array.from_buffers(target.storage_type, len(array), [validity(array)], children=[nested])
     if is_extension(target):
         return pa.ExtensionArray.from_storage(target, convert(array, target.storage_type, encode, path))
     if pa.types.is_dictionary(target) and encode:
@@ -50,6 +61,15 @@ def list_items(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
         return array.flatten(), np.concatenate([[0], np.cumsum(lengths)])
     offsets = view_offsets(array)
     return array.values.slice(offsets[0], offsets[-1] - offsets[0]), offsets - offsets[0]
+
+
+def _nested(tensors: pa.Array) -> pa.Array:
+    """A tensor as fixed-size lists, one level for each dimension."""
+    shape = tensors.type.shape
+    items = list_items(tensors.storage)[0]
+    for size in reversed(shape[1:]):
+        items = pa.FixedSizeListArray.from_arrays(items, size)
+    return pa.Array.from_buffers(pa.list_(items.type, shape[0]), len(tensors), [validity(tensors)], children=[items])
 
 
 def _has_items(data_type: pa.DataType) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardwell.batches.buffers import unpack_booleans, view_values
+from shardwell.batches.buffers import from_numpy, unpack_booleans, view_values
 from shardwell.batches.convert import list_items
 from shardwell.batches.types import is_extension, is_number
 
@@ -19,6 +19,23 @@ def is_dense(data_type: pa.DataType) -> bool:
     """Whether NumPy holds it as it is."""
     leaf = dense_leaf(data_type)
     return is_number(leaf) or pa.types.is_boolean(leaf)
+
+
+def is_time(data_type: pa.DataType) -> bool:
+    return bool(pa.types.is_temporal(data_type) and not pa.types.is_interval(data_type))
+
+
+def ticks(values: pa.Array) -> pa.Array:
+    """Times as the integers that they are. Other values pass."""
+    return values.view(_tick_type(values.type)) if is_time(values.type) else values
+
+
+def from_ticks(integers: pa.Array, target: pa.DataType) -> pa.Array:
+    return integers.cast(_tick_type(target)).view(target)
+
+
+def _tick_type(data_type: pa.DataType) -> pa.DataType:
+    return pa.int32() if data_type.bit_width == 32 else pa.int64()
 
 
 def dense_leaf(data_type: pa.DataType) -> pa.DataType:
@@ -63,6 +80,23 @@ def to_numbers(values: pa.Array) -> NDArray[Any]:
         return unpack_booleans(values)
     numbers = view_values(values, numpy_type(values.type))
     return np.where(unpack_booleans(values.is_valid()), numbers, np.nan) if values.null_count else numbers
+
+
+def from_rows(rows: NDArray[Any]) -> pa.Array:
+    """One dimension makes a plain column, and more make a tensor column. May share memory with `rows`."""
+    flat = np.ascontiguousarray(rows, rows.dtype.newbyteorder("=")).reshape(-1)
+    if flat.dtype == np.bool_:
+        values = pa.Array.from_buffers(
+            pa.bool_(), len(flat), [None, pa.py_buffer(np.packbits(flat, bitorder="little"))]
+        )
+    else:
+        values = from_numpy(flat)
+    if rows.ndim == 1:
+        return values
+    kind = pa.fixed_shape_tensor(values.type, rows.shape[1:])
+    return pa.ExtensionArray.from_storage(
+        kind, pa.Array.from_buffers(kind.storage_type, len(rows), [None], children=[values])
+    )
 
 
 def shaped(numbers: NDArray[Any], array: pa.Array) -> NDArray[Any]:

@@ -18,6 +18,8 @@ Keys = NDArray[np.uint64]
 
 HIDDEN_PREFIX = "__shardwell_"
 ID = HIDDEN_PREFIX + "id"
+ORIGIN = HIDDEN_PREFIX + "origin"
+"""Only on rows that a function made, whose ids are hashes: the id of the first row of the batch that they came from."""
 ID_FIELD = pa.field(ID, pa.uint64())
 KEY_SPACE = 1 << 64
 _ROW_BITS = 40
@@ -38,6 +40,11 @@ def id_range(first: int, rows: int) -> pa.Array:
 
 def ids_of(batch: pa.RecordBatch) -> Keys:
     return view_values(batch.column(ID), np.uint64)
+
+
+def origins_of(batch: pa.RecordBatch) -> Keys:
+    """Ids that lead back to a file."""
+    return view_values(batch.column(ORIGIN if ORIGIN in batch.schema.names else ID), np.uint64)
 
 
 def visible_names(schema: pa.Schema) -> list[str]:

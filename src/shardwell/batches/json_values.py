@@ -1,4 +1,4 @@
-"""Arrow values as JSON holds them, with nothing lost.
+"""Arrow values as JSON holds them, and back, with nothing lost.
 
 Times are ISO 8601, decimals and the floats that JSON lacks are strings, bytes are Base64, durations are counts of their
 unit, tensors are nested lists, and maps are lists of [key, value].
@@ -9,59 +9,132 @@ import itertools
 import math
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwell.batches import dense
 from shardwell.batches.buffers import unpack_booleans
 from shardwell.batches.convert import convert, list_items
-from shardwell.batches.types import is_any_list, is_bytes, is_extension, plain_type
+from shardwell.batches.types import is_any_list, is_bytes, is_extension, is_text, plain_type
+from shardwell.errors import ShardwellError
 
 _NON_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
-def json_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
-    columns = [json_values(convert(column, plain_type(column.type))) for column in batch.columns]
+def is_json_type(data_type: pa.DataType) -> bool:
+    if is_extension(data_type):
+        return is_json_type(data_type.storage_type)
+    if pa.types.is_union(data_type) or pa.types.is_interval(data_type):
+        return False
+    return all(is_json_type(data_type.field(index).type) for index in range(data_type.num_fields))
+
+
+def json_rows(batch: pa.RecordBatch, *, exact: bool = False) -> list[dict[str, Any]]:
+    """With `exact`, a value that would not come back raises. Otherwise it is shown as well as it can be."""
+    columns = []
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        try:
+            columns.append(json_values(convert(column, plain_type(column.type)), exact))
+        except (pa.ArrowInvalid, UnicodeDecodeError) as error:
+            raise ShardwellError(
+                f'JSON cannot hold a value of column "{name}" ({column.type}): {error}.\nCast the column, or drop it.'
+            ) from error
     return [dict(zip(batch.schema.names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def json_values(array: pa.Array) -> list[Any]:
+def json_values(array: pa.Array, exact: bool = False) -> list[Any]:
     data_type = array.type
     if is_extension(data_type):
-        rows = json_values(array.storage)
-        for size in reversed(
-            dense.dense_shape(data_type)[1:] if isinstance(data_type, pa.FixedShapeTensorType) else ()
-        ):
+        rows = json_values(array.storage, exact)
+        for size in reversed(_inner_shape(data_type)):
             rows = [row and [row[start : start + size] for start in range(0, len(row), size)] for row in rows]
         return rows
     if pa.types.is_struct(data_type):
-        names, fields = [field.name for field in data_type], map(json_values, array.flatten())
+        names, fields = [field.name for field in data_type], [json_values(each, exact) for each in array.flatten()]
         rows = [dict(zip(names, row, strict=True)) for row in zip(*fields, strict=True)] or [{}] * len(array)
         return _with_nulls(rows, array)
     if is_any_list(data_type) or pa.types.is_map(data_type):
         items, offsets = list_items(array)
-        values = (
-            [list(pair.values()) for pair in json_values(items)] if pa.types.is_map(data_type) else json_values(items)
-        )
+        values = json_values(items, exact)
+        if pa.types.is_map(data_type):
+            values = [list(pair.values()) for pair in values]
         return _with_nulls([values[start:stop] for start, stop in itertools.pairwise(offsets.tolist())], array)
     if pa.types.is_floating(data_type):
         floats = array.cast(pa.float64()).to_pylist()
         return [value if value is None or math.isfinite(value) else _NON_FINITE[repr(value)] for value in floats]
     if is_bytes(data_type):
         return [None if value is None else base64.b64encode(value).decode() for value in array.to_pylist()]
-    return list(_as_scalars(array).to_pylist())
+    if is_text(data_type):
+        strings = array.cast(pa.large_binary()).to_pylist()
+        return [None if value is None else value.decode(errors="strict" if exact else "replace") for value in strings]
+    if pa.types.is_duration(data_type) or not (dense.is_time(data_type) or pa.types.is_decimal(data_type)):
+        return list(dense.ticks(array).to_pylist())
+    text = _as_text(array)
+    if exact:
+        _from_text(text, data_type)  # A year beyond 9999 has no ISO form.
+    return list(text.to_pylist())
 
 
-def _as_scalars(array: pa.Array) -> pa.Array:
-    data_type = array.type
-    if pa.types.is_duration(data_type):
-        return array.view(pa.int64())
-    if pa.types.is_timestamp(data_type):
-        text = array.view(pa.timestamp(data_type.unit)).cast(pa.string())
-        return pc.replace_substring_regex(text, " (.*)", r"T\1Z" if data_type.tz else r"T\1")
-    if pa.types.is_date(data_type) or pa.types.is_time(data_type) or pa.types.is_decimal(data_type):
+def from_json_values(values: list[Any], data_type: pa.DataType) -> pa.Array:
+    """To a plain type. Values of another kind are converted where that loses nothing."""
+    if is_extension(data_type):
+        for _ in _inner_shape(data_type):
+            values = [row and [item for inner in row for item in inner] for row in values]
+        return pa.ExtensionArray.from_storage(data_type, from_json_values(values, data_type.storage_type))
+    if pa.types.is_nested(data_type):
+        return _from_json_nested(values, data_type)
+    if is_bytes(data_type):
+        return pa.array(
+            [None if value is None else base64.b64decode(value, validate=True) for value in values], data_type
+        )
+    if pa.types.is_floating(data_type):
+        values = [float(value) if isinstance(value, str) else value for value in values]
+    inferred = pa.array(values, data_type if data_type == pa.uint64() else None)
+    if dense.is_time(data_type) and not pa.types.is_null(inferred.type):
+        return _from_text(inferred, data_type) if is_text(inferred.type) else dense.from_ticks(inferred, data_type)
+    return convert(inferred, data_type)
+
+
+def _from_json_nested(values: list[Any], data_type: pa.DataType) -> pa.Array:
+    valid = pa.py_buffer(np.packbits(np.array([row is not None for row in values], np.bool_), bitorder="little"))
+    if pa.types.is_struct(data_type):
+        children = [from_json_values([row.get(f.name) if row else None for row in values], f.type) for f in data_type]
+        return pa.Array.from_buffers(data_type, len(values), [valid], children=children)
+    if not all(isinstance(row, list | None) for row in values):
+        raise TypeError("a value is not a list")
+    items = [item for row in values for item in row or ()]
+    offsets = np.cumsum([0, *(len(row or ()) for row in values)])
+    if pa.types.is_map(data_type):
+        fields = [data_type.key_field, data_type.item_field]
+        pairs = [from_json_values([item[index] for item in items], field.type) for index, field in enumerate(fields)]
+        children, layout = (
+            [pa.StructArray.from_arrays(pairs, fields=fields)],
+            [valid, pa.py_buffer(offsets.astype(np.int32))],
+        )
+        return pa.Array.from_buffers(data_type, len(values), layout, children=children)
+    children = [from_json_values(items, data_type.value_type)]
+    lists = pa.Array.from_buffers(
+        pa.large_list(data_type.value_field), len(values), [valid, pa.py_buffer(offsets)], children=children
+    )
+    return convert(lists, data_type)
+
+
+def _inner_shape(data_type: pa.DataType) -> list[int]:
+    return list(data_type.shape[1:]) if isinstance(data_type, pa.FixedShapeTensorType) else []
+
+
+def _as_text(array: pa.Array) -> pa.Array:
+    if not pa.types.is_timestamp(array.type):
         return array.cast(pa.string())
-    return array
+    text = array.view(pa.timestamp(array.type.unit)).cast(pa.string())
+    return pc.replace_substring_regex(text, r"(\d) (\d.*)", r"\1T\2Z" if array.type.tz else r"\1T\2")
+
+
+def _from_text(text: pa.Array, data_type: pa.DataType) -> pa.Array:
+    if not pa.types.is_time(data_type):
+        return text.cast(data_type)
+    return pc.binary_join_element_wise("1970-01-01", text, " ").cast(pa.timestamp(data_type.unit)).cast(data_type)
 
 
 def _with_nulls(rows: list[Any], array: pa.Array) -> list[Any]:

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwell.batches.convert import Path, convert
-from shardwell.batches.types import is_any_list, map_children, plain_type
+from shardwell.batches.types import is_any_list, leaf_types, map_children, plain_type
 
 Categories = Mapping[Path, pa.Array]
 
@@ -74,8 +74,7 @@ def find_categories(array: pa.Array, path: Path) -> Iterator[tuple[Path, pa.Arra
 
 
 def has_dictionary(data_type: pa.DataType) -> bool:
-    children = (data_type.field(index).type for index in range(data_type.num_fields))
-    return pa.types.is_dictionary(data_type) or any(map(has_dictionary, children))
+    return any(map(pa.types.is_dictionary, leaf_types(data_type)))
 
 
 def _widen(data_type: pa.DataType) -> pa.DataType:

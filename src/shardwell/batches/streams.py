@@ -30,6 +30,14 @@ def gather_bytes(batches: Iterable[pa.RecordBatch], size: int) -> Batches:
         yield concat(held)
 
 
+def cut_bytes(batches: Iterable[pa.RecordBatch], size: int) -> Batches:
+    """Slice batches into ones of about `size` bytes at most, or of one row."""
+    for batch in batches:
+        step = max(1, batch.num_rows * size // max(1, batch.nbytes))
+        for start in range(0, batch.num_rows, step):
+            yield batch.slice(start, step)
+
+
 class Cursor:
     """Hands out a stream a given number of rows at a time, and reads no further than it must."""
 

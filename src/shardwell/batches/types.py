@@ -4,7 +4,7 @@ Dictionaries, views and run-end encodings share their buffers between rows, so a
 two of them are costly to join. Readers spell them out, and writers restore them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
@@ -39,6 +39,16 @@ def is_bytes(data_type: pa.DataType) -> bool:
     return any(
         test(data_type) for test in (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary)
     )
+
+
+def leaf_types(data_type: pa.DataType) -> Iterator[pa.DataType]:
+    if is_extension(data_type):
+        yield from leaf_types(data_type.storage_type)
+    elif not data_type.num_fields:
+        yield data_type
+    else:
+        for index in range(data_type.num_fields):
+            yield from leaf_types(data_type.field(index).type)
 
 
 def map_children(data_type: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:

@@ -1,10 +1,12 @@
 """Finds the one schema that holds several others without loss."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import pyarrow as pa
 
-from shardwell.batches.types import is_any_list, is_bytes, is_number, is_text, plain_type
+from shardwell.batches.convert import convert
+from shardwell.batches.streams import concat
+from shardwell.batches.types import is_any_list, is_bytes, is_extension, is_number, is_text, plain_type
 
 
 class TypeConflictError(Exception):
@@ -13,6 +15,8 @@ class TypeConflictError(Exception):
     def __init__(self, column: str, first: tuple[str, pa.DataType], second: tuple[str, pa.DataType]) -> None:
         super().__init__(f'column "{column}" is {first[1]} in {first[0]} but {second[1]} in {second[0]}.')
         self.column = column
+        self.is_flat = not any(kind.num_fields or is_extension(kind) for _, kind in (first, second))
+        self.is_of_shapes = all(isinstance(kind, pa.FixedShapeTensorType) for _, kind in (first, second))
 
 
 def unify_schemas(schemas: Iterable[tuple[str, pa.Schema]]) -> pa.Schema:
@@ -28,6 +32,21 @@ def unify_schemas(schemas: Iterable[tuple[str, pa.Schema]]) -> pa.Schema:
         for field in schema:
             sightings.setdefault(field.name, []).append((place, field))
     return pa.schema([_unify_column(seen, len(distinct)) for seen in sightings.values()])
+
+
+def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """To a schema that was unified with the batch's own."""
+    if batch.schema.equals(schema):
+        return batch
+    present = set(batch.schema.names)
+    columns = [convert(batch.column(f.name) if f.name in present else pa.nulls(len(batch)), f.type) for f in schema]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def concat_unified(batches: Sequence[tuple[str, pa.RecordBatch]]) -> pa.RecordBatch:
+    """Takes each batch with the name of its place."""
+    schema = unify_schemas((place, batch.schema) for place, batch in batches)
+    return concat([conform(batch, schema) for _, batch in batches])
 
 
 def _unify_column(sightings: list[tuple[str, pa.Field]], places: int) -> pa.Field:
@@ -55,6 +74,10 @@ def common_type(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:
     def both(test: Callable[[pa.DataType], bool]) -> bool:
         return test(left) and test(right)
 
+    if both(lambda kind: isinstance(kind, pa.FixedShapeTensorType)):
+        values = common_type(left.value_type, right.value_type)
+        is_alike = left.shape == right.shape and left.permutation == right.permutation
+        return pa.fixed_shape_tensor(values, left.shape) if is_alike and values is not None else None
     if both(pa.types.is_struct):
         try:
             return pa.struct(unify_schemas([("", pa.schema(left)), ("", pa.schema(right))]))

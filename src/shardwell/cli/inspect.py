@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from shardwell.cli import options
-from shardwell.cli.printing import counted, print_table, say, spread
+from shardwell.cli.printing import print_table, say
 from shardwell.jobs.footprint import measure
 from shardwell.jobs.scan import Part
 from shardwell.sources.files import FileSource
-from shardwell.units import format_bytes
+from shardwell.units import format_bytes, format_count, format_spread
 
 _MOST_FILES_LISTED = 20
 
@@ -56,10 +56,10 @@ def _print(facts: dict[str, Any]) -> None:
     formats = ", ".join(sorted({file["format"] for file in files}))
     print_table(
         [
-            ["Files", f"{counted(len(files), noun)} ({formats}), {counted(facts['pieces'], 'piece')}"],
+            ["Files", f"{format_count(len(files), noun)} ({formats}), {format_count(facts['pieces'], 'piece')}"],
             ["Rows", f"{facts['rows']:,}"],
             ["Size", f"{format_bytes(facts['bytes'])} on disk, about {format_bytes(facts['decoded_bytes'])} decoded"],
-            ["Balance", f"{'equal' if max(rows) - min(rows) <= 1 else 'unequal'}: {spread(rows)} rows a {noun}"],
+            ["Balance", f"{'equal' if max(rows) - min(rows) <= 1 else 'unequal'}: {format_spread(rows)} rows a {noun}"],
         ]
     )
     say()

@@ -19,6 +19,7 @@ from shardwell.terminal import printable_lines
 _AS_FLAGS = [
     (r"\boverwrite=True\b", "--overwrite"),
     (r'\b(memory|format|resume)="([^"]*)"', r"--\1 \2"),
+    (r'\bon_error="skip"', "--on-error skip"),
     (r'\bschema=\{"([^"]*)": "?([\w.]+)"?\}', r'--type "\1=\2"'),
     (r"\bcolumns=\[\.\.\.\]", "--columns"),
     (r"\bwork_dir=(?=[,. ])", "--work-dir"),
@@ -48,6 +49,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="shardwell")
+    except OSError as error:
+        sys.exit(f"Error: {printable_lines(str(error))}")
     except ShardwellError as error:
         message = str(error)
         for argument, flag in _AS_FLAGS:

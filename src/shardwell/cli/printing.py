@@ -18,12 +18,3 @@ def print_table(rows: Sequence[Sequence[str]], *, widest: int | None = None, ind
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print(indent + "  ".join(map(set_cell_size, row, widths)).rstrip())
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def spread(numbers: Sequence[int]) -> str:
-    least, most = min(numbers), max(numbers)
-    return f"{least:,}" if least == most else f"{least:,} to {most:,}"

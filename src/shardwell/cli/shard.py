@@ -1,15 +1,16 @@
 """`shardwell shard`."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from shardwell.cli import options
-from shardwell.cli.printing import counted, say, spread
+from shardwell.cli import code, options
+from shardwell.cli.printing import say
 from shardwell.formats.manifest import load_finished
+from shardwell.jobs.progress import is_shown
+from shardwell.jobs.summary import summary_lines
 from shardwell.storage.listing import local_path
-from shardwell.units import format_bytes
 
 _INTERRUPTED = 130
 
@@ -22,6 +23,17 @@ def shard(
     shuffle: Annotated[bool, typer.Option(help="Shuffle all rows, or keep their order.")] = True,
     output_format: Annotated[str, typer.Option("--format", metavar="NAME", help="The shards' format.")] = "parquet",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace what Shardwell wrote in OUT.")] = False,
+    resume: Annotated[
+        Literal["auto", "force"], typer.Option(help="force keeps finished work although the code changed.")
+    ] = "auto",
+    functions: Annotated[
+        list[str] | None, typer.Option("--map", metavar="FILE.py:NAME", help="Call this function or class on each row.")
+    ] = None,
+    on_error: Annotated[
+        Literal["raise", "skip"], typer.Option(help="skip sets aside the rows on which --map fails.")
+    ] = "raise",
+    max_errors: Annotated[int | None, typer.Option(help="Stop after skipping this many rows.")] = None,
+    drop: Annotated[str | None, typer.Option(metavar="A,B", help="Leave these columns out, after --map.")] = None,
     input_format: options.InputFormat = None,
     columns: options.Columns = None,
     types: options.Types = None,
@@ -34,12 +46,17 @@ def shard(
     dataset = options.open_dataset(sources, input_format, columns, types)
     if shuffle:
         dataset = dataset.shuffle(seed)
+    for function in functions or ():
+        dataset = dataset.map(code.load(function), on_error=on_error, max_errors=max_errors)
+    if drop:
+        dataset = dataset.drop(*drop.split(","))
     try:
         dataset.write(
             output,
             shards,
             output_format,
             overwrite,
+            resume=resume,
             workers=workers,
             memory=memory,
             work_dir=work_dir,
@@ -48,9 +65,6 @@ def shard(
     except KeyboardInterrupt:
         print("Stopped. The same command again continues the job.", file=sys.stderr)
         raise typer.Exit(_INTERRUPTED) from None
-    manifest = load_finished(local_path(output))
-    size = format_bytes(sum(each.bytes for each in manifest.shards))
-    say(
-        f"{output}: {counted(manifest.rows, 'row')} in {counted(len(manifest.shards), 'shard')} "
-        f"of {spread([each.rows for each in manifest.shards])}, {size}, {manifest.summary['seconds']:.1f} s"
-    )
+    if not is_shown(progress):  # Otherwise the job has shown it.
+        for line in summary_lines(load_finished(local_path(output)), output):
+            say(line)

@@ -5,12 +5,13 @@ from typing import Annotated
 import typer
 
 from shardwell.cli import options
-from shardwell.cli.printing import counted, say
+from shardwell.cli.printing import say
 from shardwell.errors import ShardwellError
 from shardwell.formats.manifest import load_finished
 from shardwell.jobs.job import JobOptions, temporary_job
 from shardwell.jobs.verify import find_faults
 from shardwell.storage.listing import local_path
+from shardwell.units import format_count
 
 
 def verify(
@@ -25,5 +26,5 @@ def verify(
         faults = find_faults(job, folder, manifest)
     if faults:
         advice = "Restore the folder, or write it again with overwrite=True."
-        raise ShardwellError("\n".join([f"{output} has {counted(len(faults), 'fault')}:", *faults, advice]))
-    say(f"{output}: OK, {counted(manifest.rows, 'row')} in {counted(len(manifest.shards), 'shard')}")
+        raise ShardwellError("\n".join([f"{output} has {format_count(len(faults), 'fault')}:", *faults, advice]))
+    say(f"{output}: OK, {format_count(manifest.rows, 'row')} in {format_count(len(manifest.shards), 'shard')}")

@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from shardwell.engines.base import Pulse, Result, Task
@@ -16,6 +16,10 @@ class _StoppedError(Exception):
 
 
 class ThreadEngine:
+    def __init__(self, on_stop: Callable[[], None] = lambda: None) -> None:
+        """`on_stop` wakes the tasks that are blocked, and so cannot pulse."""
+        self._on_stop = on_stop
+
     def run(self, tasks: Sequence[Task], workers: int, pulse: Pulse) -> Generator[tuple[int, Result]]:
         stop = threading.Event()
 
@@ -39,4 +43,5 @@ class ThreadEngine:
                     yield running.pop(future), future.result()
         finally:
             stop.set()
+            self._on_stop()
             pool.shutdown(cancel_futures=True)

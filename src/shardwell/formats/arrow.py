@@ -29,17 +29,17 @@ class ArrowFormat(Format):
     def describe(self, file: File) -> Layout:
         with pa.memory_map(file.path) as source:
             schema = _open(source).schema
-            counts = [batch.num_rows for batch in _batches(source, 0, schema.names[:1])]
+            counts = [batch.num_rows for batch in _batches(source, 0, ())]
             if not _is_file(source):
                 _check_stream_is_whole(source)
                 counts = [sum(counts)]  # A stream can only be read from its start.
         total = max(sum(counts), 1)
         return Layout(schema, make_spans((i, rows, file.size * rows // total) for i, rows in enumerate(counts)))
 
-    def read(self, file: File, span: Span, columns: Sequence[str], skip: int, pace: Pace) -> Batches:
+    def read(self, file: File, span: Span, fields: pa.Schema, skip: int, pace: Pace) -> Batches:
         left = span.rows
         with pa.memory_map(file.path) as source:
-            for batch in _batches(source, span.locator, columns):
+            for batch in _batches(source, span.locator, fields.names):
                 while skip < batch.num_rows:
                     chunk = batch.slice(skip, pace.rows)
                     chunk.validate(full=True)  # Damaged offsets would crash the kernels.
@@ -53,12 +53,13 @@ class ArrowFormat(Format):
     def overhead(self, file: File, span: Span, columns: Sequence[str]) -> Overhead:
         with pa.memory_map(file.path) as source:
             mapped = source.read_buffer()
-            batch = next(batch for batch in _batches(source, span.locator, columns) if batch.num_rows)
+            names = _open(source).schema.names
+            batch = next(batch for batch in _batches(source, span.locator, names) if batch.num_rows)
             buffers = (buffer for column in batch.columns for buffer in column.buffers() if buffer is not None)
             decoded = sum(buffer.size for buffer in buffers if not 0 <= buffer.address - mapped.address < mapped.size)
-            return Overhead(decoded, batch.nbytes / batch.num_rows)
+            return Overhead(decoded, batch.select(columns).nbytes / batch.num_rows)
 
-    def write(self, path: str, batches: Iterable[pa.RecordBatch], target: Target) -> None:
+    def write(self, path: str, batches: Iterable[pa.RecordBatch], rows: int, target: Target) -> None:
         restore = Restorer(target.schema, target.categories, cumulative=True)
         options = pa.ipc.IpcWriteOptions(emit_dictionary_deltas=True)
         with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, target.schema, options=options) as writer:
@@ -71,19 +72,19 @@ def _is_file(source: pa.NativeFile) -> bool:
     return bool(source.read(len(_FILE_MAGIC)) == _FILE_MAGIC)
 
 
-def _open(source: pa.NativeFile, fields: list[int] | None = None) -> pa.ipc.RecordBatchFileReader:
+def _open(source: pa.NativeFile) -> pa.ipc.RecordBatchFileReader:
     opener = pa.ipc.open_file if _is_file(source) else pa.ipc.open_stream
     source.seek(0)
-    return opener(source, options=pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False))
+    return opener(source, options=pa.ipc.IpcReadOptions(use_threads=False))
 
 
 def _batches(source: pa.NativeFile, first: int, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    fields = [index for index, name in enumerate(_open(source).schema.names) if name in columns]
-    reader = _open(source, fields or [0])
-    if isinstance(reader, pa.ipc.RecordBatchFileReader):
-        yield from map(reader.get_batch, range(first, reader.num_record_batches))
-    else:
-        yield from reader
+    # Columns are picked afterwards: asking the reader for some makes it copy them out of the map.
+    reader = _open(source)
+    fields = [index for index, name in enumerate(reader.schema.names) if name in columns]
+    is_file = isinstance(reader, pa.ipc.RecordBatchFileReader)
+    for batch in map(reader.get_batch, range(first, reader.num_record_batches)) if is_file else reader:
+        yield batch.select(fields)
 
 
 def _check_stream_is_whole(source: pa.NativeFile) -> None:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from shardwell.batches.pace import Pace
 from shardwell.batches.restore import Categories
 from shardwell.batches.streams import Batches
+from shardwell.errors import ShardwellError
 from shardwell.storage.files import File
 from shardwell.units import MIB
 
@@ -64,16 +65,25 @@ class Format(ABC):
     signatures: tuple[bytes, ...] = ()
     joins = False
     """Whether `join` exists, so that several workers can write one file."""
+    is_untyped = False
+    """Whether its types are only inferred, so that it is better read straight into those that the user wants."""
+
+    def claims(self, file_name: str) -> bool:
+        """Takes the name in lower case."""
+        return file_name.endswith(self.extensions)
 
     @abstractmethod
     def describe(self, file: File) -> Layout: ...
 
-    @abstractmethod
-    def read(self, file: File, span: Span, columns: Sequence[str], skip: int, pace: Pace) -> Batches:
-        """The span's rows after the first `skip`, with those of `columns` that the file has."""
+    def spans(self, file: File) -> tuple[Span, ...]:
+        return self.describe(file).spans
 
     @abstractmethod
-    def write(self, path: str, batches: Iterable[pa.RecordBatch], target: Target) -> None:
+    def read(self, file: File, span: Span, fields: pa.Schema, skip: int, pace: Pace) -> Batches:
+        """The span's rows after the first `skip`. A batch may be empty. `fields` are plain, and say what is wanted."""
+
+    @abstractmethod
+    def write(self, path: str, batches: Iterable[pa.RecordBatch], rows: int, target: Target) -> None:
         """Takes plain batches."""
 
     def check(self, schema: pa.Schema) -> None:  # noqa: B027
@@ -88,6 +98,13 @@ class Format(ABC):
     def bounds(self, file: File, span: Span, columns: Sequence[str]) -> dict[str, tuple[Any, Any]]:
         """The least and greatest value of each column that has no nulls, where the file states them."""
         return {}
+
+
+def cannot_hold(title: str, column: str, data_type: pa.DataType, cause: str, fix: str) -> ShardwellError:
+    return ShardwellError(
+        f'{title} cannot hold column "{column}" ({data_type}): {cause.rstrip(".")}.\n'
+        f'{fix}, drop the column, or write with format="arrow".'
+    )
 
 
 def make_spans(units: Iterable[tuple[int, int, int]]) -> tuple[Span, ...]:

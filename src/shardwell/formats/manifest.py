@@ -8,12 +8,14 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from shardwell.batches import dense
 from shardwell.errors import ShardwellError
 from shardwell.formats.base import Span
 from shardwell.storage.files import File, reading
 
 MANIFEST_NAME = "_manifest.json"
 WORK_NAME = "_work"
+REJECTED_NAME = "_rejected"
 JOURNAL_NAME = "journal.jsonl"
 FORMAT_VERSION = 1
 _VERSION_KEY = "shardwell_format_version"
@@ -60,9 +62,14 @@ class Manifest:
         return sum(shard.rows for shard in self.shards)
 
     @property
+    def is_shuffled(self) -> bool:
+        return any(step["step"] == "shuffle" for step in self.identity["steps"])
+
+    @property
     def files(self) -> list[str]:
         """Everything that the job put in the folder beside the manifest."""
-        return [shard.file for shard in self.shards]
+        rejected = [rejected_name(self.job)] if self.summary.get("rows_rejected") else []
+        return [*(shard.file for shard in self.shards), *rejected]
 
     def to_text(self) -> str:
         """One shard a line."""
@@ -72,6 +79,11 @@ class Manifest:
             "format": self.format,
             "rows": self.rows,
             "columns": {field.name: str(field.type) for field in self.schema},
+            "tensors": {
+                field.name: {"dtype": dense.numpy_type(field.type.value_type).name, "shape": field.type.shape}
+                for field in self.schema
+                if isinstance(field.type, pa.FixedShapeTensorType) and dense.is_dense(field.type)
+            },
             "schema": encode_schema(self.schema),
             "summary": self.summary,
             "identity": self.identity,
@@ -94,15 +106,21 @@ class Manifest:
             schema = decode_schema(stored["schema"])
             manifest = cls(stored["job"], stored["format"], schema, shards, stored["identity"], stored["summary"])
             piece_rows = [sum(piece.rows for piece in shard.pieces) for shard in shards]
+            if not manifest.job.isalnum():
+                raise ValueError(f"{manifest.job!r} is not the name of a job")
             if manifest.rows != stored["rows"] or piece_rows != [shard.rows for shard in shards]:
                 raise ValueError("its row counts disagree")
-        except (ValueError, KeyError, TypeError, OSError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, OSError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
             raise ShardwellError(
                 f"{path} is damaged, or is not Shardwell's: {cause}.\n"
-                f"Restore it, or read the files without it by naming them, as in {os.path.join(folder, '*.parquet')}."
+                "Restore it. Or read the files without it, by a glob; or delete the folder and write it again."
             ) from error
         return manifest
+
+
+def rejected_name(job: str) -> str:
+    return f"{REJECTED_NAME}/rows-{job}.jsonl"
 
 
 def journal_path(folder: str) -> str:

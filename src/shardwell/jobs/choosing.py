@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shardwell.batches.ids import Hasher, Keys, ids_of, split_id
 from shardwell.batches.streams import Batches
-from shardwell.jobs.counting import counted, settle_prefix, survey
+from shardwell.jobs.counting import counted_prefix, survey
 from shardwell.jobs.job import Job
 from shardwell.jobs.scan import Part, Scan
 from shardwell.steps.keys import KeepKeys
@@ -21,7 +21,7 @@ _BIN_SHIFT = np.uint64(64 - _BIN_BITS)
 
 def limit(job: Job, scan: Scan, start: int, stop: int) -> Scan:
     if not scan.is_counted:
-        scan = settle_prefix(scan, stop, functools.partial(counted, job))
+        scan = counted_prefix(job, scan, stop)
     return scan.cut(start, stop)
 
 

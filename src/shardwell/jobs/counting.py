@@ -8,9 +8,9 @@ from typing import Any, Generic, TypeVar
 from shardwell.batches.streams import Batches
 from shardwell.engines.base import Pulse, Result
 from shardwell.jobs.budget import Share
-from shardwell.jobs.footprint import measure
 from shardwell.jobs.job import Job, Work
 from shardwell.jobs.scan import Part, Scan, even_runs
+from shardwell.steps.trace import Trace
 from shardwell.units import ceil_div
 
 T = TypeVar("T")
@@ -24,15 +24,16 @@ class _Survey(Generic[T]):
     share: Share
 
     def __call__(self, pulse: Pulse) -> Result:
-        pace = self.share.pace()
-        return Result(held=self.look([part.read((), pace, pulse) for part in self.parts]))
+        pace, trace = self.share.pace(), Trace(pulse)
+        findings = self.look([part.read((), pace, trace) for part in self.parts])
+        return Result({"seconds": trace.seconds("reading")}, held=findings)
 
 
 def survey(job: Job, label: str, parts: Sequence[Part], look: Callable[[Sequence[Batches]], T]) -> list[T]:
     """Call `look` on runs of parts, with one lazy stream for each part."""
     if not parts:
         return []
-    share = job.budget.share(measure(parts, ()))
+    share = job.budget.share(parts, ())
     runs = even_runs([part.input_rows for part in parts], share.workers * _TASKS_PER_WORKER)
     work = [Work(_Survey(parts[a:b], look, share), sum(part.input_rows for part in parts[a:b])) for a, b in runs]
     findings: list[Any] = [result.held for result in job.run(label, work, share.workers)]
@@ -47,21 +48,23 @@ def counted(job: Job, scan: Scan) -> Scan:
     return scan.with_parts(replace(part, rows=next(counts)) if part.rows is None else part for part in scan.parts)
 
 
-def settle_prefix(scan: Scan, rows: int, settle: Callable[[Scan], Scan]) -> Scan:
-    """Apply `settle`, which counts, to just enough of the first parts to have `rows` rows.
-
-    Waves double, but stop short where the rows so far promise enough. They never depend on the workers.
-    """
-    settled: list[Part] = []
+def counted_prefix(job: Job, scan: Scan, rows: int) -> Scan:
+    """Just enough of the first parts to have `rows` rows."""
+    parts: list[Part] = []
     found = taken = 0
     while found < rows and taken < len(scan.parts):
-        promised = ceil_div((rows - found) * taken, found) if found else taken
-        wave = scan.parts[taken : taken + max(1, min(taken, promised))]
-        result = settle(replace(scan, parts=wave))
-        settled += result.parts
+        wave = scan.parts[taken : taken + next_wave(taken, found, rows)]
+        result = counted(job, scan.with_parts(wave))
+        parts += result.parts
         found += result.rows
         taken += len(wave)
-    return scan.with_parts(settled)
+    return scan.with_parts(parts)
+
+
+def next_wave(taken: int, found: int, wanted: int) -> int:
+    """Waves double, but stop short where the rows so far promise enough. They never depend on the workers."""
+    promised = ceil_div((wanted - found) * taken, found) if found else taken
+    return max(1, min(taken, promised))
 
 
 def _count_each(streams: Sequence[Batches]) -> list[int]:

@@ -2,14 +2,19 @@
 
 import bisect
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from shardwell.batches.pace import Pace
+from shardwell.batches.types import is_bytes, is_text, leaf_types
 from shardwell.jobs.scan import Part
 from shardwell.sources.base import Columns, Piece
 from shardwell.units import MIB
 
+_PROBES = 3
+_PROBES_WITH_STRINGS = 15
 _PROBE_ROWS = 256
 _PROBE_BYTES = MIB
 
@@ -24,6 +29,7 @@ class Footprint:
     """What one open reader holds beside the batches that it yields."""
     least_block_bytes: int = 0
     """The smallest block in which a piece can be read."""
+    columns: int = 1
 
 
 class MeasuredPiece(Piece):
@@ -32,35 +38,52 @@ class MeasuredPiece(Piece):
     footprint: Footprint
 
 
-def measure(parts: Sequence[Part], columns: Columns) -> Footprint:
-    """Depends on the data alone, never on workers or memory."""
+def measure(parts: Sequence[Part], columns: Columns, memory: float = math.inf) -> Footprint:
+    """Depends on the data alone. `memory` only spares it opening a reader that could never fit."""
     if not parts:
         return Footprint()
     if isinstance(parts[0].piece, MeasuredPiece):
         return parts[0].piece.footprint
-    ends = list(itertools.accumulate(part.input_rows for part in parts))
-    spread = [parts[bisect.bisect_right(ends, ends[-1] * sixth // 6)] for sixth in (1, 3, 5)]
     # The odd rows at a file's end look wide, for their headers, but weigh nothing.
     weighty = sum(part.piece.stored_bytes for part in parts) / len(parts) / 4
     widest = max(
         parts, key=lambda part: (part.piece.stored_bytes >= weighty, part.piece.stored_bytes / part.piece.rows)
     )
     largest = max(parts, key=lambda part: part.piece.stored_bytes)
-    probed = {part.piece: part.needs(columns) for part in (*spread, widest, largest)}
-    overheads = {piece: piece.overhead(needed) for piece, needed in probed.items()}
-    widths = {piece: max(_row_bytes(piece, needed), overheads[piece].row_bytes) for piece, needed in probed.items()}
+    stated = largest.piece.overhead(largest.needs(columns))
+    if stated.reader_bytes > memory:
+        return Footprint(stated.row_bytes, stated.row_bytes, stated.reader_bytes)
+    probes = {largest.piece: _probe(largest, columns)}
+    # Only strings can be far larger than a footer says, by being repeated.
+    count = _PROBES_WITH_STRINGS if probes[largest.piece].has_strings else _PROBES
+    ends = list(itertools.accumulate(part.input_rows for part in parts))
+    spread = [parts[bisect.bisect_right(ends, ends[-1] * (2 * index + 1) // (2 * count))] for index in range(count)]
+    for part in (*spread, widest):
+        probes[part.piece] = probes.get(part.piece) or _probe(part, columns)
     return Footprint(
-        row_bytes=sum(widths[part.piece] for part in spread) / len(spread),
-        wide_row_bytes=max(widths.values()),
-        reader_bytes=max(overhead.reader_bytes for overhead in overheads.values()),
+        row_bytes=sum(probes[part.piece].row_bytes for part in spread) / count,
+        wide_row_bytes=max(probe.row_bytes for probe in probes.values()),
+        reader_bytes=max(probe.reader_bytes for probe in probes.values()),
+        columns=probes[largest.piece].columns,
     )
 
 
-def _row_bytes(piece: Piece, columns: Columns) -> float:
+class _Probe(NamedTuple):
+    row_bytes: float
+    reader_bytes: int
+    columns: int
+    has_strings: bool
+
+
+def _probe(part: Part, columns: Columns) -> _Probe:
+    piece, needed = part.piece, part.needs(columns)
+    stated = piece.overhead(needed)
     rows = size = 0
-    for batch in piece.read(columns, 0, min(piece.rows, _PROBE_ROWS), Pace(_PROBE_BYTES, row_bytes=_PROBE_BYTES)):
+    for batch in piece.read(needed, 0, min(piece.rows, _PROBE_ROWS), Pace(_PROBE_BYTES, row_bytes=_PROBE_BYTES)):
         rows += batch.num_rows
         size += batch.nbytes
         if size >= _PROBE_BYTES:
             break
-    return size / rows
+    leaves = [leaf for column_type in batch.schema.types for leaf in leaf_types(column_type)]
+    has_strings = any(is_text(leaf) or is_bytes(leaf) for leaf in leaves)
+    return _Probe(max(size / rows, stated.row_bytes), stated.reader_bytes, len(leaves), has_strings)

@@ -1,13 +1,18 @@
 """What makes two jobs the same job, and how to say in what they differ."""
 
 import json
+import logging
+import re
 from typing import Any
 
 import xxhash
 
 from shardwell.jobs.plan import Plan
+from shardwell.terminal import printable
 
 Identity = dict[str, Any]
+_CODE = ("code", "arguments", "depends_on", "on_error")
+_log = logging.getLogger("shardwell")
 
 
 def identify(plan: Plan, output: dict[str, Any]) -> Identity:
@@ -17,13 +22,15 @@ def identify(plan: Plan, output: dict[str, Any]) -> Identity:
     return identity
 
 
-def job_name(identity: Identity, taken: str | None) -> str:
-    """Part of each shard's name. It differs from `taken`, whose files must stay until the commit."""
-    digest = xxhash.xxh3_64_hexdigest(json.dumps(identity, sort_keys=True).encode())
-    return digest[8:] if digest[:8] == taken else digest[:8]
+def job_name(identity: Identity, taken: str) -> str:
+    """Part of each shard's name. It is no part of the names in `taken`, so a commit replaces no file."""
+    name = json.dumps(identity, sort_keys=True)
+    while (name := xxhash.xxh32_hexdigest(name.encode())) in taken:
+        pass
+    return name
 
 
-def difference(old: Identity, new: Identity) -> str | None:
+def difference(old: Identity, new: Identity, *, accept_code: bool = False) -> str | None:
     """The first thing that changed, in words."""
     if change := _files_difference(old["input"].get("files", []), new["input"].get("files", [])):
         return change
@@ -37,11 +44,35 @@ def difference(old: Identity, new: Identity) -> str | None:
         *zip(old_names, old["steps"], new["steps"], strict=True),
         ("write", old["output"], new["output"]),
     ]
+    ignored = {"globals", *(_CODE if accept_code else ())}
     for name, before, after in sections:
         for key in before | after:
-            if before.get(key) != after.get(key):
-                return f"{name}: {key} was {json.dumps(before.get(key))} and is now {json.dumps(after.get(key))}"
+            if key not in ignored and before.get(key) != after.get(key):
+                return f"{name}: {_change(key, before.get(key), after.get(key))}"
     return None
+
+
+def warn_of_globals(old: Identity, new: Identity) -> None:
+    """They are no part of the identity, since a script's globals hold all sorts, but they may well matter."""
+    for before, after in zip(old["steps"], new["steps"], strict=True):
+        if before.get("globals") != after.get("globals"):
+            change = _change("globals", before.get("globals"), after.get("globals"))
+            _log.warning(
+                printable(f"{after['step']}: {change}, but finished work is kept. overwrite=True starts again.")
+            )
+
+
+def _change(key: str, before: Any, after: Any) -> str:
+    if isinstance(before, dict) and isinstance(after, dict):
+        inner = next(name for name in before | after if before.get(name) != after.get(name))
+        return _change(f"{inner} (in {key})", before.get(inner), after.get(inner))
+    if any(isinstance(each, str) and re.fullmatch("#?[0-9a-f]{16,}", each) for each in (before, after)):
+        return f"{key} changed"
+    return f"{key} was {_shown(before)} and is now {_shown(after)}"
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _files_difference(old: list[list[Any]], new: list[list[Any]]) -> str | None:

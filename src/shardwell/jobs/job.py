@@ -1,5 +1,6 @@
 """Runs stages of tasks, and skips those that a journal says are done."""
 
+import logging
 import os
 import shutil
 import tempfile
@@ -10,17 +11,21 @@ from typing import NamedTuple, TypedDict, TypeVar
 
 import pyarrow as pa
 
+from shardwell.arguments import known_options
 from shardwell.engines.base import Engine, Result, Task
+from shardwell.engines.inline import InlineEngine
+from shardwell.engines.machine import usable_cores
+from shardwell.engines.processes import ProcessEngine
 from shardwell.engines.threads import ThreadEngine
-from shardwell.errors import ArgumentError
 from shardwell.jobs.budget import Budget
-from shardwell.jobs.journal import Journal
+from shardwell.jobs.journal import TASK_PREFIX, Journal
 from shardwell.jobs.progress import track
 from shardwell.storage.atomic import sync, writing
 from shardwell.storage.listing import local_path
+from shardwell.units import format_count
 
 T = TypeVar("T")
-TASK_PREFIX = "task "
+_log = logging.getLogger("shardwell")
 
 
 class JobOptions(TypedDict, total=False):
@@ -40,10 +45,7 @@ class Settings:
 
     @classmethod
     def of(cls, options: JobOptions) -> "Settings":
-        if unknown := options.keys() - JobOptions.__annotations__.keys():
-            raise ArgumentError(
-                f"{min(unknown)}= is not an option. A job takes {', '.join(JobOptions.__annotations__)}."
-            )
+        known_options("A job", options, JobOptions.__annotations__)
         work_dir = options.get("work_dir")
         return cls(
             Budget.of(options.get("memory"), options.get("workers")),
@@ -67,6 +69,11 @@ class Job:
         self._make_scratch = make_scratch
         self._scratch: str | None = None
         self._journal = journal
+        self._processes: ProcessEngine | None = None
+        self.has_resumed = bool(journal and journal.has_progress)
+        self.seconds: dict[str, float] = {}
+        self.rows_rejected = 0
+        self.rejected_files: list[str] = []
 
     @property
     def scratch(self) -> str:
@@ -84,9 +91,28 @@ class Job:
         choice: T = self._journal.entries[key]
         return choice
 
-    def run(self, label: str, work: Sequence[Work], workers: int, engine: Engine | None = None) -> list[Result]:
-        """The results in the order of the work."""
+    def function_engine(self, workers: int) -> Engine:
+        if not self.budget.starts_processes:
+            return InlineEngine()
+        self._processes = self._processes or ProcessEngine(threads_each=max(1, usable_cores() // workers))
+        return self._processes
+
+    def close(self) -> None:
+        if self._processes:
+            self._processes.close()
+
+    def run(
+        self,
+        label: str,
+        work: Sequence[Work],
+        workers: int,
+        engine: Engine | None = None,
+        see: Callable[[Result], None] = lambda _: None,
+    ) -> list[Result]:
+        """The results in the order of the work. `see` gets each as soon as it is safe, and may raise."""
         results = {index: result for index, each in enumerate(work) if (result := self.finished(each.key))}
+        for result in results.values():
+            see(result)
         waiting = [index for index in range(len(work)) if index not in results]
         total, done = sum(each.rows for each in work), sum(work[index].rows for index in results)
         if waiting:
@@ -98,21 +124,27 @@ class Job:
                 for position, result in finishing:
                     results[waiting[position]] = result
                     self._commit(work[waiting[position]].key, result)
+                    see(result)
             pa.default_memory_pool().release_unused()  # The next stage's threads would not reuse it.
+        for result in results.values():
+            for activity, seconds in result.summary.get("seconds", {}).items():
+                self.seconds[activity] = self.seconds.get(activity, 0) + seconds
         return [results[index] for index in range(len(work))]
 
     def finished(self, key: str | None) -> Result | None:
         if not (self._journal and key and (entry := self._journal.entries.get(TASK_PREFIX + key))):
             return None
-        whole = all(os.path.isfile(path) and os.path.getsize(path) == size for path, size in entry["files"])
-        return Result(entry["summary"], [path for path, _ in entry["files"]]) if whole else None
+        sizes = {os.path.join(self._journal.folder, name): size for name, size in entry["files"]}
+        whole = all(os.path.isfile(path) and os.path.getsize(path) == size for path, size in sizes.items())
+        return Result(entry["summary"], list(sizes)) if whole else None
 
     def _commit(self, key: str | None, result: Result) -> None:
         """Runs on the thread that schedules, so that no worker waits for the disk."""
         if self._journal and key and result.held is None:
             for path in result.files:
                 sync(path)
-            files = [(path, os.path.getsize(path)) for path in result.files]
+            # Relative where they can be, so that the output folder may move.
+            files = [(path.removeprefix(self._journal.folder + os.sep), os.path.getsize(path)) for path in result.files]
             self._journal.record(TASK_PREFIX + key, {"summary": result.summary, "files": files})
 
 
@@ -130,7 +162,10 @@ def temporary_job(options: JobOptions) -> Iterator[Job]:
         return made[0]
 
     try:
-        yield Job(settings, make_scratch)
+        with closing(Job(settings, make_scratch)) as job:
+            yield job
+        if job.rows_rejected:
+            _log.warning(f"Left out {format_count(job.rows_rejected, 'row')} that failed. write() would record each.")
     finally:
         for folder in made:
             shutil.rmtree(folder, ignore_errors=True)

@@ -13,12 +13,14 @@ from shardwell.storage.atomic import new_file, sync, writing
 from shardwell.storage.files import reading
 
 FORMAT_VERSION = 1
+TASK_PREFIX = "task "
 _VERSION_KEY = "shardwell_journal_version"
 
 
 class Journal:
     def __init__(self, path: str, header: dict[str, Any], entries: dict[str, Any], size: int) -> None:
         self.path = path
+        self.folder = os.path.dirname(path)
         self.header = header
         self.entries = entries
         self._size = size
@@ -54,6 +56,15 @@ class Journal:
             journal.entries[key] = value
             journal._size += len(line)
         return journal
+
+    @property
+    def has_progress(self) -> bool:
+        return any(key.startswith(TASK_PREFIX) for key in self.entries)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The header's, unless changed code was accepted since."""
+        return dict(self.entries.get("identity", self.header["identity"]))
 
     def record(self, key: str, value: Any) -> None:
         line = _line([key, value])

@@ -33,7 +33,7 @@ def locked(folder: str, identity: Identity) -> Iterator[bool]:
             lock.acquire(blocking=False)
             break
         if not waited and (running := Journal.load(journal_path(folder))):
-            if change := difference(running.header["identity"], identity):
+            if change := difference(running.identity, identity):
                 raise ShardwellError(
                     f"another job is writing {folder}, and this one differs: {change}.\n"
                     "Wait for it to end, or write to another folder."

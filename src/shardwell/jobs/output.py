@@ -4,21 +4,29 @@ import glob
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from shardwell.arguments import quoted
 from shardwell.errors import ShardwellError
-from shardwell.formats.manifest import JOURNAL_NAME, MANIFEST_NAME, WORK_NAME, Manifest, is_output_folder, journal_path
-from shardwell.jobs.identity import Identity, difference, job_name
-from shardwell.jobs.job import TASK_PREFIX
+from shardwell.formats.manifest import (
+    JOURNAL_NAME,
+    MANIFEST_NAME,
+    REJECTED_NAME,
+    WORK_NAME,
+    Manifest,
+    is_output_folder,
+    journal_path,
+)
+from shardwell.jobs.identity import Identity, difference, job_name, warn_of_globals
 from shardwell.jobs.journal import Journal
 from shardwell.jobs.lock import LOCK_NAME, locked
 from shardwell.sources.base import Source
 from shardwell.storage.atomic import remove, sync, writing
-from shardwell.storage.listing import is_ignored
+
+_MOVING = "moving"
 
 
 @dataclass(frozen=True)
@@ -37,10 +45,6 @@ class Draft:
         """Where files wait for the commit: on the output's own disk, so that moving them is atomic."""
         return os.path.join(self.folder, WORK_NAME, self.job)
 
-    @property
-    def has_progress(self) -> bool:
-        return any(key.startswith(TASK_PREFIX) for key in self.journal.entries)
-
     def make_scratch(self, work_dir: str | None) -> str:
         scratch = self.staging
         if work_dir:
@@ -57,8 +61,10 @@ class Draft:
         with writing(self.folder):
             Path(path).write_text(manifest.to_text(), encoding="ascii")
             sync(path)
+            self.journal.record(_MOVING, manifest.files)
             for name in manifest.files:
-                os.renames(os.path.join(self.staging, name), os.path.join(self.folder, name))
+                os.makedirs(os.path.dirname(os.path.join(self.folder, name)), exist_ok=True)
+                os.replace(os.path.join(self.staging, name), os.path.join(self.folder, name))
             sync(self.folder)
             os.replace(path, os.path.join(self.folder, MANIFEST_NAME))
             sync(self.folder)
@@ -68,8 +74,10 @@ class Draft:
         """Take back the files of a commit that did not happen, and drop what tasks in flight had written."""
         with writing(self.folder):
             os.makedirs(self.staging, exist_ok=True)
-            for name in glob.glob(f"shard-*-{self.job}.*", root_dir=self.folder):
-                os.replace(os.path.join(self.folder, name), os.path.join(self.staging, name))
+            for name in self.journal.entries.get(_MOVING, ()):
+                with suppress(FileNotFoundError):
+                    os.replace(os.path.join(self.folder, name), os.path.join(self.staging, name))
+            self._remove_from_folder(())
             for scratch in self._scratch_folders():
                 for name in glob.glob("*.part", root_dir=scratch):
                     remove(os.path.join(scratch, name))
@@ -79,11 +87,16 @@ class Draft:
         if not committed:
             self.reopen()
         with writing(self.folder):
-            for name in self.journal.header["replaces"] if committed else ():
-                remove(os.path.join(self.folder, name))
+            self._remove_from_folder(self.journal.header["replaces"] if committed else ())
             for scratch in self._scratch_folders():
                 shutil.rmtree(scratch, ignore_errors=True)
             remove(self.journal.path)
+
+    def _remove_from_folder(self, names: Iterable[str]) -> None:
+        for name in names:
+            remove(os.path.join(self.folder, name))
+        with suppress(OSError):
+            os.rmdir(os.path.join(self.folder, REJECTED_NAME))
 
     def _scratch_folders(self) -> list[str]:
         return [self.staging, *(path for key, path in self.journal.entries.items() if key.startswith("scratch "))]
@@ -94,12 +107,11 @@ def check_destination(folder: str, source: Source) -> None:
     for path in source.paths:
         if Path(os.path.realpath(path)).is_relative_to(real):
             raise ShardwellError(f"the output folder {folder} overlaps the input: it holds {path}. Write elsewhere.")
-    for parent in source.folders:
-        if real.is_relative_to(top := Path(parent).resolve()) and not any(map(is_ignored, real.relative_to(top).parts)):
-            raise ShardwellError(
-                f"the output folder {folder} overlaps the input: it lies inside {parent}, so reading that again "
-                "would give every row twice. Write elsewhere."
-            )
+    if parent := source.would_read(folder):
+        raise ShardwellError(
+            f"the output folder {folder} overlaps the input: it lies inside {parent}, so reading that again "
+            "would give every row twice. Write elsewhere."
+        )
     if os.path.exists(folder) and not os.path.isdir(folder):
         raise ShardwellError(f"the output {folder} is a file. Name a folder, new or empty.")
     if strangers := _strangers(folder):
@@ -127,17 +139,17 @@ def _names(folder: str) -> set[str]:
 
 
 @contextmanager
-def claim(folder: str, identity: Identity, *, overwrite: bool) -> Iterator[Draft | None]:
+def claim(folder: str, identity: Identity, *, overwrite: bool, force: bool) -> Iterator[Draft | None]:
     """Holds the folder, and gives the draft to work on, or None if this very job has finished there."""
     existed = os.path.isdir(folder)
     try:
         with locked(folder, identity) as waited:
-            draft = _open_draft(folder, identity, overwrite=overwrite, waited=waited)
+            draft = _open_draft(folder, identity, overwrite=overwrite, force=force, waited=waited)
             try:
                 yield draft
             finally:
                 # A job that got nowhere leaves nothing for the next one to trip over.
-                if draft and not draft.has_progress and os.path.exists(draft.journal.path):
+                if draft and not draft.journal.has_progress and os.path.exists(draft.journal.path):
                     draft.remove(committed=False)
     finally:
         if not existed:
@@ -145,7 +157,7 @@ def claim(folder: str, identity: Identity, *, overwrite: bool) -> Iterator[Draft
                 os.rmdir(folder)
 
 
-def _open_draft(folder: str, identity: Identity, *, overwrite: bool, waited: bool) -> Draft | None:
+def _open_draft(folder: str, identity: Identity, *, overwrite: bool, force: bool, waited: bool) -> Draft | None:
     manifest = Manifest.load(folder)
     journal = Journal.load(journal_path(folder))
     draft = Draft(folder, journal) if journal else None
@@ -154,22 +166,26 @@ def _open_draft(folder: str, identity: Identity, *, overwrite: bool, waited: boo
         draft.remove(committed=True)
         draft, just_finished = None, True
     if manifest:
-        change = difference(manifest.identity, identity)
+        change = difference(manifest.identity, identity, accept_code=force)
         if not change and (just_finished or not overwrite):
+            warn_of_globals(manifest.identity, identity)
             return None
         if not overwrite:
-            raise _other_job(folder, "the output of another job", change)
+            raise _other_job(folder, "the output of another job", manifest.identity, identity)
     if draft:
-        change = difference(draft.journal.header["identity"], identity)
+        change = difference(draft.journal.identity, identity, accept_code=force)
         # Repeating a call resumes it, with overwrite=True too. Adding overwrite=True starts again.
-        if not change and (draft.journal.header["overwrite"] or not overwrite):
+        if not change and (draft.journal.header["overwrite"] or force or not overwrite):
+            warn_of_globals(draft.journal.identity, identity)
+            if draft.journal.identity != identity:
+                draft.journal.record("identity", identity)
             draft.reopen()
             return draft
-        if draft.has_progress and not overwrite:
-            raise _other_job(folder, "another job, unfinished", change)
+        if draft.journal.has_progress and not overwrite:
+            raise _other_job(folder, "another job, unfinished", draft.journal.identity, identity)
         draft.remove(committed=False)
     header = {
-        "job": job_name(identity, taken=manifest.job if manifest else None),
+        "job": job_name(identity, " ".join([manifest.job if manifest else "", *_names(folder)])),
         "identity": identity,
         "overwrite": overwrite,
         "replaces": manifest.files if manifest else [],
@@ -179,5 +195,9 @@ def _open_draft(folder: str, identity: Identity, *, overwrite: bool, waited: boo
     return draft
 
 
-def _other_job(folder: str, what: str, change: str | None) -> ShardwellError:
-    return ShardwellError(f"{folder} holds {what}: {change}.\nPass overwrite=True to start again, or write elsewhere.")
+def _other_job(folder: str, what: str, old: Identity, new: Identity) -> ShardwellError:
+    if change := difference(old, new, accept_code=True):
+        fix = 'or write elsewhere. (resume="force" accepts changed code only.)'
+    else:
+        change, fix = difference(old, new), 'or resume="force" to keep what the old code has finished.'
+    return ShardwellError(f"{folder} holds {what}: {change}.\nPass overwrite=True to start again, {fix}")

@@ -5,8 +5,10 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from shardwell.errors import ShardwellError
 from shardwell.sources.base import Source
-from shardwell.steps.base import Rows, Step
+from shardwell.steps.base import Rows, Step, StreamStep, schema_after
+from shardwell.steps.trace import Places
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,17 +18,38 @@ class Plan:
 
     def then(self, step: Step) -> "Plan":
         """Checks the step now, so that the error points at the line that added it."""
-        step.schema(self.schema)
+        schema_after([step], self.known_schema)
         return Plan(self.source, (*self.steps, step))
 
     @cached_property
+    def known_schema(self) -> pa.Schema | None:
+        return schema_after(self.steps, self.source.schema)
+
+    @property
     def schema(self) -> pa.Schema:
         schema = self.source.schema
         for step in self.steps:
-            schema = step.schema(schema)
+            if (schema := step.schema(schema)) is None:
+                raise ShardwellError(
+                    f"the schema is unknown until {step.label} has run. "
+                    "Declare what it returns with schema=, or look at head(1).schema."
+                )
         return schema
+
+    @property
+    def places(self) -> Places:
+        return Places(self.source.paths_by_index)
 
     @property
     def uncountable_step(self) -> Step | None:
         """The first step that must run before the rows can be counted."""
         return next((step for step in self.steps if step.rows is Rows.UNKNOWN), None)
+
+    def split_tail(self) -> tuple["Plan", list[StreamStep]]:
+        """The last steps, which can run as rows go by, and the plan before them."""
+        tail: list[StreamStep] = []
+        for step in reversed(self.steps):
+            if not isinstance(step, StreamStep):
+                break
+            tail.insert(0, step)
+        return Plan(self.source, self.steps[: len(self.steps) - len(tail)]), tail

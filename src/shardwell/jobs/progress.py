@@ -17,10 +17,14 @@ _QUIET_SECONDS = 0.3
 _REFRESH_SECONDS = 0.1
 
 
+def is_shown(show: bool | None) -> bool:
+    return sys.stderr is not None and sys.stderr.isatty() if show is None else show
+
+
 @contextmanager
 def track(label: str, total: int, *, show: bool | None, done: int = 0, unit: str = "rows") -> Iterator[Pulse]:
     """`show=None` means on a terminal only. `show=True` elsewhere gives a line for each stage."""
-    on_terminal = sys.stderr is not None and sys.stderr.isatty()
+    on_terminal = is_shown(None)
     meter = _Meter(done)
     finished = threading.Event()
     display = threading.Thread(target=_display, args=(label, total, unit, meter, finished), daemon=True)

@@ -1,55 +1,83 @@
-"""Turns a plan into a scan, by running the steps that need to see across pieces."""
+"""Turns a plan into a scan, by running users' functions and the steps that need to see across pieces."""
 
 import itertools
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
 
 from shardwell.jobs import choosing
+from shardwell.jobs.functions import FunctionStage, run_functions
 from shardwell.jobs.job import Job
 from shardwell.jobs.plan import Plan
+from shardwell.jobs.reorder import choose_early
 from shardwell.jobs.scan import Part, Scan
 from shardwell.jobs.shuffle import shuffle
 from shardwell.sources.base import Columns
 from shardwell.steps.across import Limit, Sample, Shuffle
-from shardwell.steps.base import Step, StreamStep, needs_of
+from shardwell.steps.base import Step, StreamStep, needs_of, schema_after, with_columns
 from shardwell.steps.filter import Filter
-from shardwell.steps.select import Select
+from shardwell.steps.functions.step import FunctionStep
 
 
-def resolve(job: Job, plan: Plan, columns: Columns = None) -> Scan:
-    """`columns` are all that will be read from the scan."""
+def resolve(job: Job, plan: Plan, columns: Columns = None, check: Callable[[pa.Schema], None] | None = None) -> Scan:
+    """`columns` are all that will be read from the scan. `check` gets an early look at a schema that was unknown."""
     scan = Scan(tuple(map(Part.whole, plan.source.pieces)), plan.source.schema)
-    steps = list(plan.steps)
+    steps = choose_early(plan.steps)
+
+    def check_rest(schema: pa.Schema) -> None:
+        if (final := schema_after(steps, schema)) is not None and check:
+            check(final)
+
     while steps:
         step = steps.pop(0)
+        name = f"{step.name}{len(steps)}"
         if isinstance(step, Shuffle):
-            if (window := _pop_limit(steps)) is not None:
+            if steps and isinstance(window := steps[0], Limit):
                 # Only the rows that will be kept need to move.
                 scan = choosing.keep_ranks(job, scan, step.hasher, window.start, window.stop)
-            scan = shuffle(job, scan, step.hasher, needs_of(steps, columns), name=f"shuffle{len(steps)}")
+                del steps[0]
+            scan = shuffle(job, scan, step.hasher, _readable(scan, steps, columns), name)
         elif isinstance(step, Limit):
             scan = choosing.limit(job, scan, step.start, step.stop)
         elif isinstance(step, Sample) and step.by == "pieces" and not scan.shuffled:
             scan = choosing.sample_pieces(job, scan, step.size, step.hasher)
         elif isinstance(step, Sample):
             scan = choosing.keep_ranks(job, scan, step.hasher, 0, step.size)
+        elif isinstance(step, FunctionStep):
+            run = _pop_run(step, steps, scan.schema)
+            enough = steps[0].stop if steps and isinstance(steps[0], Limit) else None
+            # Later steps are checked against the whole schema, so where that is unknown, every column is kept.
+            wanted = None if schema_after(run, scan.schema) is None else needs_of(steps, columns)
+            scan = run_functions(job, scan, FunctionStage(run, name, plan.places, wanted, enough, check_rest))
         else:
             assert isinstance(step, StreamStep)
             scan = pruned(scan, step).then(step)
     return scan
 
 
-def pruned(scan: Scan, step: Step) -> Scan:
-    """Without the parts of which `step` would keep nothing."""
-    if not isinstance(step, Filter):
+def pruned(scan: Scan, step: Step, between: Sequence[StreamStep] = ()) -> Scan:
+    """Without the parts of which `step` would keep nothing, once they had passed `between`."""
+    if not isinstance(step, Filter) or not scan.parts:
         return scan
-    return scan.with_parts(itertools.compress(scan.parts, step.may_match([part.piece for part in scan.parts])))
+    changed: Columns = ()
+    for earlier in (*scan.parts[0].steps, *between):
+        changed = with_columns(changed, earlier.changes)
+    if changed is None:
+        return scan
+    return scan.with_parts(itertools.compress(scan.parts, step.may_match([part.piece for part in scan.parts], changed)))
 
 
-def _pop_limit(steps: list[Step]) -> Limit | None:
-    """Takes out a limit that follows at once, or after nothing but a choice of columns."""
-    for index, step in enumerate(steps):
-        if isinstance(step, Limit):
-            del steps[index]
-            return step
-        if not isinstance(step, Select):
+def _readable(scan: Scan, steps: Sequence[Step], columns: Columns) -> Columns:
+    schema_after(steps, scan.schema)  # After a function, this is the first chance to notice an unknown column.
+    return needs_of(steps, columns)
+
+
+def _pop_run(first: FunctionStep, steps: list[Step], before: pa.Schema) -> list[StreamStep]:
+    """A native step joins the run only where the types are known: otherwise they must be unified first."""
+    run: list[StreamStep] = [first]
+    while steps and isinstance(step := steps[0], StreamStep):
+        if not isinstance(step, FunctionStep) and schema_after(run, before) is None:
             break
-    return None
+        run.append(step)
+        del steps[0]
+    return run

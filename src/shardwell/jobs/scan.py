@@ -16,6 +16,7 @@ from shardwell.engines.base import Pulse
 from shardwell.sources.base import Columns, Piece
 from shardwell.steps.base import Rows, StreamStep, apply_steps, needs_of
 from shardwell.steps.slice import Slice
+from shardwell.steps.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,11 @@ class Part:
     def needs(self, columns: Columns) -> Columns:
         return needs_of(self.steps, columns)
 
-    def read(self, columns: Columns, pace: Pace, pulse: Pulse | None = None) -> Batches:
-        """`pulse` hears of the rows that go into the steps."""
-        batches = self.piece.read(self.needs(columns), self.start, self.stop, pace)
-        if pulse:
-            batches = reported(batches, pulse)
-        for batch in apply_steps(self.steps, batches):
+    def read(self, columns: Columns, pace: Pace, trace: Trace | None = None) -> Batches:
+        """The trace's pulse hears of the rows that go into the steps."""
+        trace = trace or Trace()
+        batches = trace.timed(self.piece.activity, self.piece.read(self.needs(columns), self.start, self.stop, pace))
+        for batch in apply_steps(self.steps, reported(batches, trace.pulse), trace):
             yield batch if columns is None else batch.select([*columns, *hidden_names(batch.schema)])
 
 
@@ -109,15 +109,16 @@ class Scan:
         return xxhash.xxh3_64_hexdigest(repr(outline).encode())[:8]
 
 
-def read_parts(parts: Iterable[Part], columns: Columns, pace: Pace, pulse: Pulse | None = None) -> Batches:
+def read_parts(parts: Iterable[Part], columns: Columns, pace: Pace, trace: Trace | None = None) -> Batches:
     for part in parts:
-        yield from part.read(columns, pace, pulse)
+        yield from part.read(columns, pace, trace)
 
 
 def reported(batches: Iterable[pa.RecordBatch], pulse: Pulse) -> Batches:
     for batch in batches:
         pulse(batch.num_rows)
-        yield batch
+        if batch.num_rows:
+            yield batch
 
 
 def equal_edges(start: int, stop: int, count: int) -> list[int]:

@@ -17,6 +17,7 @@ from shardwell.jobs.footprint import Footprint, MeasuredPiece
 from shardwell.jobs.scan import Part, read_parts
 from shardwell.jobs.spill import HeldRun, Run, SpilledRun, store
 from shardwell.sources.base import Columns
+from shardwell.steps.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,11 @@ class Scatter:
             sizes[:] += [block.fragment(index).nbytes for index in range(self.ranges.count)]
             return block
 
-        batches = read_parts(self.parts, self.columns, self.share.pace(), pulse)
+        trace = Trace(pulse)
+        batches = read_parts(self.parts, self.columns, self.share.pace(), trace)
         blocks = map(deal, gather_bytes(batches, self.share.block_bytes))
         run = store(blocks, self.path, self.ranges.count, self.allowance)
-        summary = {"rows": rows.tolist(), "bytes": sizes.tolist()}
+        summary = {"rows": rows.tolist(), "bytes": sizes.tolist(), "seconds": trace.seconds("shuffling")}
         return Result(summary, held=run) if isinstance(run, HeldRun) else Result(summary, [run.path])
 
 
@@ -59,6 +61,8 @@ class RangePiece(MeasuredPiece):
     footprint: Footprint
     hasher: Hasher | None
     """None to read the rows as they lie."""
+    activity = "shuffling"
+    is_portable = False
 
     @property
     def label(self) -> int:  # type: ignore[override]

@@ -15,6 +15,7 @@ from shardwell.formats.manifest import Shard
 from shardwell.jobs.budget import Share
 from shardwell.jobs.job import Job, Work
 from shardwell.jobs.scan import Part, Scan, equal_edges, even_runs, read_parts, reported
+from shardwell.steps.trace import Trace
 from shardwell.storage.atomic import new_file, remove
 from shardwell.storage.files import File, checksum
 from shardwell.units import GIB, MIB, ceil_div
@@ -52,15 +53,18 @@ class _Encode:
     whole_shards: bool
 
     def __call__(self, pulse: Pulse) -> Result:
-        cursor = Cursor(reported(read_parts(self.parts, None, self.share.pace(), lambda _: pulse(0)), pulse))
+        trace = Trace(lambda _: pulse(0))
+        cursor = Cursor(reported(read_parts(self.parts, None, self.share.pace(), trace), pulse))
         shards = []
         for path, start, stop in self.segments:
             pulse(0)
             with new_file(path) as draft:
-                self.format.write(draft, cursor.read(stop - start), self.target)
+                self.format.write(draft, cursor.read(stop - start), stop - start, self.target)
             if self.whole_shards:
                 shards.append(_account(path, stop - start, self.format, pulse))
-        return Result({"shards": shards}, [segment.path for segment in self.segments])
+        return Result(
+            {"shards": shards, "seconds": trace.seconds("writing")}, [segment.path for segment in self.segments]
+        )
 
 
 @dataclass(frozen=True)
@@ -71,10 +75,12 @@ class _Join:
     format: Format
 
     def __call__(self, pulse: Pulse) -> Result:
+        trace = Trace()
         with new_file(self.path) as draft:
             self.format.join(draft, self.segments, lambda: pulse(0))
         pulse(self.rows)
-        return Result({"shards": [_account(self.path, self.rows, self.format, pulse)]}, [self.path])
+        shard = _account(self.path, self.rows, self.format, pulse)
+        return Result({"shards": [shard], "seconds": trace.seconds("writing")}, [self.path])
 
 
 def write_shards(job: Job, scan: Scan, shards: ShardSet, share: Share, name: str) -> list[Shard]:
@@ -125,10 +131,10 @@ def _account(path: str, rows: int, file_format: Format, pulse: Pulse) -> dict[st
     """Counts the rows again, from the file itself."""
     file = File.at(path)
     with file.reading(file_format.title):
-        layout = file_format.describe(file)
-    if layout.rows != rows:
+        spans = file_format.spans(file)
+    if (found := sum(span.rows for span in spans)) != rows:
         raise ShardwellError(
-            f"{path} should have {rows:,} rows, but has {layout.rows:,}. A step gave other rows when they were "
+            f"{path} should have {rows:,} rows, but has {found:,}. A step gave other rows when they were "
             "written than when they were counted: filters must be deterministic."
         )
-    return Shard(os.path.basename(path), rows, file.size, checksum(path, lambda: pulse(0)), layout.spans).to_json()
+    return Shard(os.path.basename(path), rows, file.size, checksum(path, lambda: pulse(0)), spans).to_json()

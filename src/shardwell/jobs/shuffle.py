@@ -8,7 +8,7 @@ from shardwell.batches.ids import Hasher
 from shardwell.batches.ranges import KeyRanges
 from shardwell.jobs.budget import BLOCKS_PER_WORKER, Share
 from shardwell.jobs.counting import counted
-from shardwell.jobs.footprint import Footprint, measure
+from shardwell.jobs.footprint import Footprint
 from shardwell.jobs.job import Job, Work
 from shardwell.jobs.scan import Part, Scan, even_runs
 from shardwell.jobs.scatter import RangePiece, Scatter, range_pieces
@@ -29,8 +29,8 @@ _TASK_BYTES = GIB
 
 
 def shuffle(job: Job, scan: Scan, hasher: Hasher, columns: Columns, name: str) -> Scan:
-    footprint = measure(scan.parts, columns)
-    share = job.budget.share(footprint)
+    share = job.budget.share(scan.parts, columns)
+    footprint = share.footprint
     name = f"{name}-{scan.digest()}"
     estimate = int(scan.rows * footprint.row_bytes)
     block_bytes = min(share.block_bytes, max(BLOCK_BYTES, int(estimate / (_RANGE_FILL * MOST_RANGES))))
@@ -98,7 +98,7 @@ def _scatter_again(
 
 
 def _range_count(size: int, share: Share) -> int:
-    return max(1, min(MOST_RANGES, math.ceil(size / (_RANGE_FILL * share.block_bytes))))
+    return max(1, min(MOST_RANGES, share.most_fragments, math.ceil(size / (_RANGE_FILL * share.block_bytes))))
 
 
 def _is_oversized(piece: RangePiece, block_bytes: int) -> bool:

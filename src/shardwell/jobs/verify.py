@@ -32,7 +32,7 @@ class _Check:
         if checksum(file.path, lambda: pulse(rows_per_pulse)) != self.shard.xxh3_128:
             raise ShardwellError(f"{file.path} is damaged: its checksum differs from the manifest's.")
         with file.reading(self.format.title):
-            rows = self.format.describe(file).rows
+            rows = sum(span.rows for span in self.format.spans(file))
         if rows != self.shard.rows:
             raise ShardwellError(f"{file.path} has {rows:,} rows, but the manifest says {self.shard.rows:,}.")
 

@@ -104,8 +104,7 @@ def _by_batch(columns: Iterator[Column]) -> Iterator[dict[str, Any]]:
 
 
 def _is_numeric(data_type: pa.DataType) -> bool:
-    is_time = pa.types.is_temporal(data_type) and not pa.types.is_interval(data_type)
-    return bool(dense.is_dense(data_type) or is_time or pa.types.is_decimal(data_type))
+    return bool(dense.is_dense(data_type) or dense.is_time(data_type) or pa.types.is_decimal(data_type))
 
 
 def _holds_numbers(data_type: pa.DataType) -> bool:
@@ -121,7 +120,7 @@ def _numbers(values: pa.Array) -> Array:
         return dense.to_numbers(values.cast(pa.float64()))
     if not pa.types.is_temporal(values.type):
         return dense.to_numbers(values)
-    ticks = dense.to_numbers(values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())).astype(np.int64)
+    ticks = dense.to_numbers(dense.ticks(values)).astype(np.int64)
     unit = {pa.date32(): "day", pa.date64(): "ms"}.get(values.type) or values.type.unit
     return ticks // 1000 if unit == "ns" else ticks * _MICROSECONDS_PER[unit]
 

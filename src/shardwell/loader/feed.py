@@ -5,53 +5,85 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from shardwell.batches.restore import Categories
 from shardwell.errors import ShardwellError
+from shardwell.jobs.budget import Budget
 from shardwell.jobs.counting import counted
 from shardwell.jobs.footprint import Footprint, measure
 from shardwell.jobs.job import JobOptions, temporary_job
 from shardwell.jobs.plan import Plan
+from shardwell.jobs.reorder import choose_early
 from shardwell.jobs.resolve import pruned, resolve
 from shardwell.jobs.scan import Scan
 from shardwell.sources.base import Columns
 from shardwell.steps.across import Shuffle
-from shardwell.steps.base import Rows, Step, StreamStep, needs_of
+from shardwell.steps.base import Rows, Step, StreamStep, needs_of, schema_after
+from shardwell.steps.functions.step import FunctionStep
+from shardwell.steps.trace import Places
+
+
+@dataclass(frozen=True)
+class Stages:
+    """Where each of a plan's steps runs."""
+
+    head: Plan
+    """Resolved and counted before the first epoch."""
+    filters: tuple[StreamStep, ...]
+    """On the way into a window: from the first native step that drops an unknown number of rows."""
+    functions: tuple[StreamStep, ...]
+    """On each batch: from the first Python step, so that a window holds paths rather than pictures."""
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Stages":
+        head, tail = Plan(plan.source, tuple(choose_early(plan.steps, keep_batches=False))).split_tail()
+        for step in head.steps:
+            if isinstance(step, Shuffle):
+                raise ShardwellError(
+                    "a Loader cannot run shuffle(), a barrier: it needs all rows before it gives the first.\n"
+                    "Call .write(path) on the dataset and load the result, or pass shuffle=True to the Loader."
+                )
+            if isinstance(step, FunctionStep):
+                raise ShardwellError(
+                    f"a Loader cannot run {head.steps[-1].name}() after {step.label}: it needs the results first.\n"
+                    "Call .write(path) on the dataset and load the result, or choose the rows before the function."
+                )
+        native = list(itertools.takewhile(lambda step: not isinstance(step, FunctionStep), tail))
+        countable = list(itertools.takewhile(lambda step: step.rows is not Rows.UNKNOWN, native))
+        return cls(
+            Plan(plan.source, (*head.steps, *countable)), tuple(native[len(countable) :]), tuple(tail[len(native) :])
+        )
+
+    @property
+    def uncountable_step(self) -> Step | None:
+        return next((step for step in (*self.filters, *self.functions) if step.rows is not Rows.KEPT), None)
+
+    @property
+    def window_schema(self) -> pa.Schema:
+        return schema_after(self.filters, self.head.schema)
+
+    def counting_filters(self) -> "Stages":
+        return Stages(Plan(self.head.source, (*self.head.steps, *self.filters)), (), self.functions)
 
 
 @dataclass(frozen=True)
 class Feed:
-    """Rows whose number is known, and the steps that they pass on their way into a window."""
-
+    stages: Stages
     scan: Scan
     columns: Columns
-    filters: tuple[StreamStep, ...]
-    """From the first step that drops an unknown number of rows."""
-    schema: pa.Schema
     footprint: Footprint
+    places: Places
+    categories: Categories
+
+    @classmethod
+    def of(cls, stages: Stages, budget: Budget, *, needs_categories: bool) -> "Feed":
+        columns = needs_of(stages.filters, None)
+        with temporary_job(JobOptions(memory=budget.memory, workers=budget.workers)) as job:
+            scan = counted(job, resolve(job, stages.head, columns))
+        for index, step in enumerate(stages.filters):
+            scan = pruned(scan, step, stages.filters[:index])
+        categories = stages.head.source.categories if needs_categories else {}
+        return cls(stages, scan, columns, measure(scan.parts, columns, budget.memory), stages.head.places, categories)
 
     @property
     def is_counted(self) -> bool:
-        return not self.filters
-
-
-def refuse_barriers(plan: Plan) -> None:
-    if any(isinstance(step, Shuffle) for step in plan.steps):
-        raise ShardwellError(
-            "a Loader cannot run shuffle(), which needs all rows before it gives the first.\n"
-            "Call .write(path) on the dataset and load the result, or pass shuffle=True to the Loader."
-        )
-
-
-def prepare(plan: Plan, options: JobOptions) -> Feed:
-    streamed = list(itertools.takewhile(lambda step: isinstance(step, StreamStep), reversed(plan.steps)))[::-1]
-    tail = list(itertools.dropwhile(_is_countable, streamed))
-    filters = tuple(step for step in tail if isinstance(step, StreamStep))
-    columns = needs_of(filters, None)
-    with temporary_job(options) as job:
-        scan = counted(job, resolve(job, Plan(plan.source, plan.steps[: len(plan.steps) - len(tail)]), columns))
-    for step in filters:
-        scan = pruned(scan, step)
-    return Feed(scan, columns, filters, plan.schema, measure(scan.parts, columns))
-
-
-def _is_countable(step: Step) -> bool:
-    return step.rows is not Rows.UNKNOWN
+        return self.stages.uncountable_step is None

@@ -1,30 +1,31 @@
 """The Loader."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import copy
+import os
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from shardwell import extras
-from shardwell.arguments import one_of, whole_number
+from shardwell.arguments import one_of, require_columns, whole_number
+from shardwell.batches.types import is_any_list, is_extension, plain_type
 from shardwell.dataset import Dataset
-from shardwell.errors import ArgumentError, UncountableError
+from shardwell.errors import ArgumentError, ShardwellError
 from shardwell.jobs.budget import Budget
-from shardwell.jobs.job import JobOptions
-from shardwell.jobs.looking import restore_table
-from shardwell.loader.collate import Collator
-from shardwell.loader.feed import Feed, prepare, refuse_barriers
-from shardwell.loader.order import Order
-from shardwell.loader.pipeline import Finish, Pipeline
-from shardwell.loader.sizing import size
-from shardwell.units import ceil_div
+from shardwell.loader.calling import Caller
+from shardwell.loader.epochs import Epochs, Settings
+from shardwell.loader.output import Output
+from shardwell.loader.ranks import Ranks
+from shardwell.loader.state import Position, from_state, subject_of, to_state
+from shardwell.loader.stats import Stats
+from shardwell.sources.files import FileSource
 
 
 class Loader:
-    """Batches of a dataset, as dicts of tensors, within `memory`. Each pass over it is one epoch."""
+    """This rank's batches of a dataset, within `memory`. Each pass over it is one epoch. For one thread at a time."""
 
     def __init__(
         self,
@@ -34,9 +35,16 @@ class Loader:
         shuffle: bool = False,
         seed: int = 0,
         shuffle_window: int | None = None,
+        bucket_by: str | None = None,
         batch_format: Literal["torch", "numpy", "arrow"] = "torch",
         lists: Literal["pad", "flat"] = "pad",
         pad_value: float = 0,
+        collate: Callable[[Any], Any] | None = None,
+        device: Any = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        assign: Literal["rows", "shards"] = "rows",
+        even: bool = True,
         drop_last: bool = False,
         workers: int | None = None,
         memory: int | str = "1GB",
@@ -45,63 +53,158 @@ class Loader:
             raise ArgumentError(f"Loader takes a Dataset; got {type(dataset).__name__}. Pass sw.read(...) of it.")
         if not isinstance(pad_value, int | float | np.number):
             raise ArgumentError(f"pad_value must be a number; got {pad_value!r}.")
-        self._plan = dataset._plan
-        refuse_barriers(self._plan)
-        self.batch_size = whole_number("batch_size", batch_size, least=1)
-        self._seed = whole_number("seed", seed) if shuffle else None
-        self._window = None if shuffle_window is None else whole_number("shuffle_window", shuffle_window, least=1)
-        self._drop_last = drop_last
-        self._budget = Budget.of(memory, workers)
-        self._format = one_of("batch_format", batch_format, ("torch", "numpy", "arrow"))
-        to_tensor = None
-        if self._format == "torch":
-            to_tensor = extras.require("torch", extra="torch", feature='batch_format="torch"').from_numpy
-        self._collator = Collator(one_of("lists", lists, ("pad", "flat")) == "pad", pad_value, to_tensor)
+        settings = Settings(
+            whole_number("batch_size", batch_size, least=1),
+            bool(shuffle),
+            whole_number("seed", seed),
+            None if shuffle_window is None else whole_number("shuffle_window", shuffle_window, least=1),
+            bucket_by,
+            one_of("assign", assign, ("rows", "shards")),
+            bool(even),
+            bool(drop_last),
+            Budget.of(memory, workers),
+        )
+        pad_lists = one_of("lists", lists, ("pad", "flat")) == "pad"
+        output = Output(
+            one_of("batch_format", batch_format, ("torch", "numpy", "arrow")), pad_lists, pad_value, collate, device
+        )
+        self._epochs = Epochs(dataset._plan, settings, output)
+        if bucket_by is not None:
+            _check_bucket_column(bucket_by, self._epochs.stages.window_schema)
+        self._given_ranks = Ranks.given(rank, world_size)
+        self._inherited_ranks: Ranks | None = None
         self._epoch = 0
+        self._position: Position | None = None
+        self._is_loaded = False
+        self._stats = Stats()
+        self._caller: tuple[int, Caller] | None = None
+
+    @property
+    def batch_size(self) -> int:
+        return self._epochs.settings.batch_size
 
     @property
     def epoch(self) -> int:
+        """Advances when an epoch's last batch is handed over."""
         return self._epoch
 
     def set_epoch(self, epoch: int) -> None:
-        self._epoch = whole_number("epoch", epoch)
+        """Go to an epoch's start. Naming the current epoch changes nothing, and keeps a loaded position."""
+        if whole_number("epoch", epoch) != self._epoch:
+            self._go_to(int(epoch), None)
 
-    @cached_property
-    def _feed(self) -> Feed:
-        return prepare(self._plan, JobOptions(memory=self._budget.memory, workers=self._budget.workers))
+    @property
+    def sampler(self) -> "Loader":
+        """Where Lightning, and loops written for a DataLoader, look for `set_epoch`."""
+        return self
 
     def __len__(self) -> int:
-        if not self._feed.is_counted:
-            raise UncountableError(f"the number of batches is unknown until {self._feed.filters[0].name} has run.")
-        rows = self._feed.scan.rows
-        return rows // self.batch_size if self._drop_last else ceil_div(rows, self.batch_size)
+        """This rank's batches in a whole epoch."""
+        ranks = self._ranks()
+        return self._epochs.share(self._epochs.fresh(self._epoch, ranks.world_size), ranks.rank).steps
+
+    def state_dict(self) -> dict[str, Any]:
+        """Small JSON, the same on every rank. It counts the batches handed over, not those prefetched."""
+        position = self._position or Position(self._epochs.fresh(self._epoch, self._ranks().world_size))
+        return to_state(position, self._subject)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The next pass goes on from there. The world size and the batch size may have changed."""
+        position = from_state(state, self._subject)
+        self._epochs.adopt_window(position.course)
+        self._go_to(position.course.epoch, position)
+
+    def stats(self) -> dict[str, Any]:
+        """Rows a second, how long training waited for data, and on which stage; over all epochs so far."""
+        return self._stats.report()
 
     def __iter__(self) -> Iterator[Any]:
-        feed, epoch = self._feed, self._epoch
-        sizing = size(
-            self._budget, feed.footprint, feed.scan.rows, self.batch_size, self._window, self._seed is not None
-        )
-        order = Order.of(feed.scan, sizing.window_rows, self._seed, epoch)
-        batches = Pipeline(feed, order, sizing, self._finish()).batches(
-            [(0, feed.scan.rows)], itertools.repeat(self.batch_size)
-        )
-        previous = next(batches, None)
-        for batch in batches:
-            yield previous
-            previous = batch
-        self._epoch = epoch + 1
-        if previous is not None:
-            yield previous
+        if not self._is_loaded:
+            self._position = None
+        return self._serve()
 
-    def _finish(self) -> Finish:
-        categories = self._plan.source.categories if self._format == "arrow" else {}
+    def _serve(self) -> Iterator[Any]:
+        """Runs from the first `next`: frameworks call `iter` early, and `set_epoch` after it."""
+        stats, ranks = self._stats, self._ranks()
+        stats.enter("reading")
+        if self._is_loaded and self._position:
+            position = self._epochs.resumed(self._position, ranks.world_size)
+        else:
+            position = Position(self._epochs.fresh(self._epoch, ranks.world_size))
+        caller = self._start_caller()
+        batches = self._epochs.serve(position, ranks.rank, caller, stats)
+        self._position, self._is_loaded = position, False
+        hand_over, is_last = self._epochs.output.hand_over, False
+        try:
+            for (batch, rows, mark), is_last in batches:
+                stats.enter("collate and device")
+                batch = hand_over(batch)
+                position.step, position.mark = position.step + 1, mark
+                stats.batches, stats.rows = stats.batches + 1, stats.rows + rows
+                if is_last:
+                    break
+                stats.enter("")
+                yield batch
+                stats.enter("batching")
+            else:
+                batch = _NOTHING
+            is_last = True
+        finally:
+            # Before the last batch is handed over, since Lightning and the Trainer never ask for what follows it.
+            batches.close()
+            stats.enter(None)
+            if caller and not is_last:
+                caller.close()
+        if self._position is position:
+            self._go_to(position.course.epoch + 1, None)
+        if batch is not _NOTHING:
+            yield batch
 
-        def finish(block: pa.RecordBatch, edges: Sequence[int]) -> Iterable[Any]:
-            if self._drop_last and edges[-1] < self.batch_size:
-                return []
-            if self._format != "arrow":
-                return self._collator(block, edges)
-            (rows,) = restore_table([block], self._feed.schema, categories).to_batches()
-            return [rows.slice(start, stop - start) for start, stop in itertools.pairwise(edges)]
+    def _go_to(self, epoch: int, position: Position | None) -> None:
+        self._epoch, self._position, self._is_loaded = epoch, position, position is not None
 
-        return finish
+    def _skip(self, batches: int) -> None:
+        """For frameworks that save a count of batches rather than a state."""
+        self._go_to(self._epoch, Position(self._epochs.fresh(self._epoch, self._ranks().world_size), batches))
+
+    def _ranks(self) -> Ranks:
+        if self._given_ranks:
+            return self._given_ranks
+        ranks = Ranks.of_process_group() or self._inherited_ranks or Ranks.of_environment()
+        source = self._epochs.plan.source
+        if ranks.world_size > 1 and isinstance(source, FileSource) and source.is_one_shard:
+            raise ShardwellError(
+                f"this is one shard, and {ranks.world_size} ranks were detected, so it would be split a second time.\n"
+                'Load the whole dataset, with assign="shards" to give each rank its own; or pass rank=0, world_size=1.'
+            )
+        return ranks
+
+    def _start_caller(self) -> Caller | None:
+        functions, budget = self._epochs.stages.functions, self._epochs.settings.budget
+        if not functions:
+            return None
+        if not self._caller or self._caller[0] != os.getpid():
+            caller = Caller(functions, self._epochs.plan.places, budget.workers if budget.starts_processes else 0)
+            weakref.finalize(self, caller.close)
+            self._caller = os.getpid(), caller
+        self._caller[1].start()
+        return self._caller[1]
+
+    @cached_property
+    def _subject(self) -> dict[str, Any]:
+        return subject_of(self._epochs.plan, self._epochs.settings.order_seed, self._epochs.settings.bucket_by)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has no processes of its own yet. In a spawned DataLoader worker it has no process group either."""
+        inherited = Ranks.of_process_group() or self._inherited_ranks
+        return vars(self) | {"_caller": None, "_inherited_ranks": inherited, "_position": copy.copy(self._position)}
+
+
+_NOTHING = object()
+
+
+def _check_bucket_column(name: str, schema: pa.Schema) -> None:
+    require_columns("bucket_by, which sees the columns before any Python step", [name], schema.names)
+    kind = plain_type(schema.field(name).type)
+    if is_extension(kind) or (kind.num_fields and not is_any_list(kind)):
+        raise ArgumentError(f'bucket_by: column "{name}" is {kind}. Name a list column, or one of single values.')

@@ -4,17 +4,25 @@ It is a pure function of the data, the seed, the epoch and the window, so a plac
 """
 
 import bisect
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from shardwell.batches.ids import Hasher
-from shardwell.jobs.scan import Scan, equal_edges
+from shardwell.batches.ids import Hasher, split_id
+from shardwell.jobs.scan import Part, Scan, equal_edges
 from shardwell.units import ceil_div
 
 Range = tuple[int, int]
+
+
+class Buckets(NamedTuple):
+    """Within a window, each pool of rows is sorted by a column."""
+
+    column: str
+    pool_rows: int
 
 
 class Visit(NamedTuple):
@@ -32,22 +40,42 @@ class Order:
     window_edges: list[int]
     hasher: Hasher | None
     """None keeps each window as it is."""
+    buckets: Buckets | None
 
     @classmethod
-    def of(cls, scan: Scan, window_rows: int, seed: int | None, epoch: int) -> Self:
-        """Windows are of one size, so that the last does not mix a handful of rows."""
-        edges = equal_edges(0, scan.rows, max(1, ceil_div(scan.rows, window_rows)))
-        if seed is None:
-            return cls(scan, edges, None)
-        keys = Hasher.of("loader pieces", seed, epoch)(np.array([part.piece.label for part in scan.parts], np.uint64))
-        shuffled = scan.with_parts(scan.parts[index] for index in np.argsort(keys))
-        return cls(shuffled, edges, Hasher.of("loader rows", seed, epoch))
+    def of(
+        cls, scan: Scan, lanes: int, window_rows: int, seed: int | None, epoch: int, buckets: Buckets | None
+    ) -> Self:
+        """Windows are of one size, so that the last does not mix a handful of rows. None crosses a lane's end."""
+        parts = list(scan.parts)
+        if seed is not None:
+            keys = Hasher.of("loader pieces", seed, epoch)(np.array([part.piece.label for part in parts], np.uint64))
+            parts = [parts[index] for index in np.argsort(keys)]
+        edges = [0]
+        for start, stop in itertools.pairwise(lane_edges(scan, lanes)):
+            edges += equal_edges(start, stop, max(1, ceil_div(stop - start, window_rows)))[1:]
+        hasher = None if seed is None else Hasher.of("loader rows", seed, epoch)
+        return cls(scan.with_parts(sorted(parts, key=lambda part: _lane(part, lanes))), edges, hasher, buckets)
 
     def visits(self, ranges: Iterable[Range]) -> Iterator[Visit]:
         for start, stop in ranges:
             while start < stop:
                 index = bisect.bisect_right(self.window_edges, start)
                 end = min(stop, self.window_edges[index])
-                window = (self.window_edges[index - 1], self.window_edges[index]) if self.hasher else (start, end)
-                yield Visit(*window, start, end)
+                if self.hasher or self.buckets:
+                    yield Visit(self.window_edges[index - 1], self.window_edges[index], start, end)
+                else:
+                    yield Visit(start, end, start, end)
                 start = end
+
+
+def lane_edges(scan: Scan, lanes: int) -> list[int]:
+    """With `assign="shards"` the sequence has a lane for each rank, of that rank's own files. Otherwise it has one."""
+    rows = [0] * lanes
+    for part in scan.parts:
+        rows[_lane(part, lanes)] += part.most_rows
+    return list(itertools.accumulate(rows, initial=0))
+
+
+def _lane(part: Part, lanes: int) -> int:
+    return split_id(part.piece.label)[0] % lanes

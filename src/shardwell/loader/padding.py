@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardwell.batches.buffers import as_byte_strings
 from shardwell.batches.convert import list_items
 from shardwell.batches.types import is_variable_list
 
@@ -63,21 +64,14 @@ class Padded:
         gaps = self.widths - self.lengths
         padding = np.full((int(gaps.sum()), *tail), pad, values.dtype)
         # Joining byte strings copies a row at a time, where a NumPy mask would visit each value.
-        rows, pads = _as_strings(values, self.lengths), _as_strings(padding, gaps)
-        nothing = _as_strings(padding, np.zeros(1, np.int64))[0]
+        rows, pads = as_byte_strings(values, self.lengths), as_byte_strings(padding, gaps)
+        nothing = as_byte_strings(padding, np.zeros(1, np.int64))[0]
         size = values.size + padding.size
         joined = pc.binary_join_element_wise(rows, pads, nothing).buffers()[2] if size else bytearray()
         buffer = np.frombuffer(joined, values.dtype, size)
         shapes = [(*shape, *tail) for shape in self.shapes]
         edges = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
         return (buffer[start:stop].reshape(shape) for shape, (start, stop) in zip(shapes, edges, strict=True))
-
-
-def _as_strings(values: Array, lengths: Array) -> pa.Array:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths * (values.itemsize * math.prod(values.shape[1:])), out=offsets[1:])
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(values).reshape(-1).view(np.uint8))]
-    return pa.Array.from_buffers(pa.large_binary(), len(lengths), buffers, null_count=0)
 
 
 def padded_row_bytes(batch: pa.RecordBatch) -> float:

@@ -9,7 +9,6 @@ from typing import Generic, TypeVar
 from shardwell.engines.threads import POLL_SECONDS
 
 T = TypeVar("T")
-_MOST_ITEMS = 16
 
 
 class StoppedError(Exception):
@@ -19,15 +18,17 @@ class StoppedError(Exception):
 class Prefetcher(Generic[T]):
     """`produce` yields items with their sizes. Waiting items stay within `capacity`, but for one that is larger."""
 
-    def __init__(self, produce: Callable[[], Iterator[tuple[T, int]]], capacity: int) -> None:
+    def __init__(self, capacity: int, most_items: int, on_stop: Callable[[], None] | None) -> None:
+        """`on_stop` wakes helpers that are blocked, and so cannot `check`."""
+        self._most_items, self._on_stop = most_items, on_stop
         self._waiting: deque[tuple[T, int]] = deque()
         self._room = capacity
         self._changed = threading.Condition()
         self._stopped = self._ended = False
         self._error: BaseException | None = None
-        self._thread = threading.Thread(target=self._run, args=(produce,), name="shardwell-prefetch", daemon=True)
 
-    def __iter__(self) -> Iterator[T]:
+    def run(self, produce: Callable[[], Iterator[tuple[T, int]]]) -> Iterator[T]:
+        self._thread = threading.Thread(target=self._run, args=(produce,), name="shardwell-prefetch", daemon=True)
         self._thread.start()
         atexit.register(self.close)  # A daemon thread that is inside Arrow at exit would crash the process.
         try:
@@ -57,6 +58,8 @@ class Prefetcher(Generic[T]):
             self._stopped = True
             self._waiting.clear()
             self._changed.notify_all()
+        if self._on_stop:
+            self._on_stop()
         if self._thread is not threading.current_thread():
             self._thread.join()
 
@@ -80,4 +83,4 @@ class Prefetcher(Generic[T]):
                 self._changed.notify()
 
     def _has_room(self) -> bool:
-        return self._stopped or (self._room > 0 and len(self._waiting) < _MOST_ITEMS)
+        return self._stopped or (self._room > 0 and len(self._waiting) < self._most_items)

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from shardwell.batches.pace import Pace
 from shardwell.jobs.budget import Budget
-from shardwell.jobs.footprint import Footprint
+from shardwell.loader.feed import Feed
 from shardwell.units import KIB, MIB, ceil_div
 
-_WORKING_SHARE = 0.3
+_WINDOWS_SHARE = 0.66
+# What functions return, such as decoded pictures, needs the room more than their input does.
+_WINDOWS_SHARE_WITH_FUNCTIONS = 0.25
 _LEAST_WORKING_BYTES = 512 * KIB
 _COPIES_OF_A_BATCH = 4
 _CHUNKS_PER_WINDOW = 32
@@ -19,37 +21,60 @@ _READ_AHEAD_BYTES = 32 * MIB
 
 @dataclass(frozen=True)
 class Sizing:
-    window_rows: int
     threads: int
+    window_bytes: int
+    """A window's rows beyond this go to a temporary file."""
     chunk_bytes: int
     """What one thread decodes and deals at a time."""
     block_bytes: int
     """What one thread turns into batches at a time."""
     queue_bytes: int
-    """Finished batches that wait for the training loop."""
+    """Batches that are being made, or wait for the training loop."""
     row_bytes: float
 
     def pace(self) -> Pace:
         return Pace(self.chunk_bytes // 2, self.row_bytes)
 
 
-def size(budget: Budget, footprint: Footprint, rows: int, batch_size: int, window: int | None, shuffle: bool) -> Sizing:
-    """The window never depends on the workers, since the order depends on the window."""
-    row_bytes = footprint.wide_row_bytes
-    batch_rows = max(1, min(batch_size, rows))
-    least_working = footprint.reader_bytes + int(_COPIES_OF_A_BATCH * batch_rows * row_bytes) + _LEAST_WORKING_BYTES
-    least_window = batch_rows if window is None else min(window, ceil_div(rows, 2))
-    budget.require(least_working + int(2 * least_window * row_bytes), footprint)
-    working = max(least_working, int(budget.memory * _WORKING_SHARE))
-    if window is None:
-        window_bytes = (budget.memory - working) // 2
-        window = max(batch_rows, int((window_bytes if shuffle else min(window_bytes, _READ_AHEAD_BYTES)) / row_bytes))
-    working = max(least_working, min(working, budget.memory - int(min(2 * window, rows) * row_bytes)))
-    queue_bytes = working // 4
-    # Each thread has a twin: one decodes while the other gathers. Each holds two copies of what it works on.
-    useful = footprint.reader_bytes + 4 * max(_USEFUL_CHUNK_BYTES, int(batch_rows * row_bytes))
-    threads = max(1, min(budget.workers, (working - queue_bytes) // useful))
-    room = max(((working - queue_bytes) // threads - footprint.reader_bytes) // 4, _LEAST_WORKING_BYTES // 8)
-    chunk_bytes = min(room, max(_CHUNK_BYTES, int(window * row_bytes) // _CHUNKS_PER_WINDOW))
-    block_bytes = min(chunk_bytes, max(_CHUNK_BYTES, chunk_bytes // 4), queue_bytes // (threads + 1))
-    return Sizing(window, threads, chunk_bytes, block_bytes, queue_bytes, row_bytes)
+@dataclass(frozen=True)
+class Sizer:
+    budget: Budget
+    feed: Feed
+    held_rows: int
+    """The rows that are in hand at once outside the windows: a batch, or with buckets a pool."""
+
+    def window_rows(self, *, mixes: bool) -> int:
+        """Never depends on the workers, since the order depends on it."""
+        self.require(self.held_rows)
+        size = self._window_bytes() if mixes else min(self._window_bytes(), _READ_AHEAD_BYTES)
+        return max(1, int(size / self.feed.footprint.wide_row_bytes))
+
+    def require(self, window_rows: int) -> None:
+        rows = min(2 * window_rows, self.feed.scan.rows)
+        self.budget.require(self._least_working() + int(rows * self.feed.footprint.wide_row_bytes), self.feed.footprint)
+
+    def sizing(self, window_rows: int) -> Sizing:
+        footprint, memory = self.feed.footprint, self.budget.memory
+        windows = 1 if window_rows >= self.feed.scan.rows else 2
+        expected = windows * int(min(window_rows, self.feed.scan.rows) * footprint.wide_row_bytes)
+        working = max(self._least_working(), memory - max(expected, 2 * self._window_bytes()))
+        queue_bytes = working * 3 // 4 if self.feed.stages.functions else working // 4
+        # Each thread has a twin: one decodes while the other gathers. Each holds two copies of what it works on.
+        useful = footprint.reader_bytes + 4 * max(_USEFUL_CHUNK_BYTES, self._held_bytes())
+        threads = max(1, min(self.budget.workers, (working - queue_bytes) // useful))
+        room = max(((working - queue_bytes) // threads - footprint.reader_bytes) // 4, _LEAST_WORKING_BYTES // 8)
+        chunk_bytes = min(room, max(_CHUNK_BYTES, expected // windows // _CHUNKS_PER_WINDOW))
+        block_bytes = min(chunk_bytes, max(_CHUNK_BYTES, chunk_bytes // 4), queue_bytes // (threads + 1))
+        # Sizes are estimates, and a little over them is no reason to go to the disk.
+        window_bytes = ceil_div(memory - working, windows) * 9 // 8
+        return Sizing(threads, window_bytes, chunk_bytes, block_bytes, queue_bytes, footprint.wide_row_bytes)
+
+    def _window_bytes(self) -> int:
+        share = _WINDOWS_SHARE_WITH_FUNCTIONS if self.feed.stages.functions else _WINDOWS_SHARE
+        return min(int(self.budget.memory * share), self.budget.memory - self._least_working()) // 2
+
+    def _least_working(self) -> int:
+        return self.feed.footprint.reader_bytes + _COPIES_OF_A_BATCH * self._held_bytes() + _LEAST_WORKING_BYTES
+
+    def _held_bytes(self) -> int:
+        return int(min(self.held_rows, self.feed.scan.rows) * self.feed.footprint.wide_row_bytes)

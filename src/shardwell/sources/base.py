@@ -22,10 +22,14 @@ class Piece(ABC):
     """Tells the piece from its neighbours. For a piece of a source, the id of its first row."""
     rows: int
     stored_bytes: int
+    activity = "reading"
+    """What the time of reading it counts as."""
+    is_portable = True
+    """Whether another process can cheaply read any run of its rows."""
 
     @abstractmethod
     def read(self, columns: Columns, start: int, stop: int, pace: Pace) -> Batches:
-        """Plain batches with the hidden columns. Reading no columns from a source touches no file."""
+        """Plain batches, some perhaps empty, with the hidden columns. Reading no columns opens no source file."""
 
     def overhead(self, columns: Columns) -> Overhead:
         return Overhead()
@@ -54,10 +58,17 @@ class Source(ABC):
         """JSON that differs whenever the rows might."""
 
     @property
-    def paths(self) -> list[str]:
-        return []
+    def paths_by_index(self) -> dict[int, str]:
+        return {}
 
     @property
-    def folders(self) -> Sequence[str]:
-        """The folders that were read whole: a new file in one of them would join the dataset."""
-        return ()
+    def paths(self) -> list[str]:
+        return list(self.paths_by_index.values())
+
+    def would_read(self, folder: str) -> str | None:
+        """The named folder whose reading would take in new files in `folder`, if there is one."""
+        return None
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Tells this data from other data. Unlike `identity`, it is the same for a copy on another machine."""

@@ -25,15 +25,18 @@ class Found:
     format: Format
     layout: Layout | None = None
     """Known without opening the file where a manifest lists it."""
+    is_shuffled: bool = False
 
 
 @dataclass(frozen=True)
 class Discovery:
     files: list[Found]
     roots: list[str]
-    folders: list[str]
+    reaches: list[listing.Reach]
     written: bool
     """Whether the names were exactly one written dataset."""
+    shuffled: bool
+    """Whether that was written after a shuffle."""
 
 
 def discover(names: Sequence[str], forced: Format | None) -> Discovery:
@@ -48,9 +51,11 @@ def discover(names: Sequence[str], forced: Format | None) -> Discovery:
             _log.warning(printable(f"Not read, as they are in no known format: {quoted(strays)}."))
         files += found
     paths = [path for match in matches for path in match.paths]
-    folders = [path for path in paths if os.path.isdir(path)]
+    reaches = [match.reach for match in matches if match.reach]
     written = len(paths) == 1 and is_output_folder(paths[0])
-    return Discovery(_without_blanks(files), [match.root for match in matches], folders, written)
+    return Discovery(
+        _without_blanks(files), [match.root for match in matches], reaches, written, written and files[0].is_shuffled
+    )
 
 
 def _expand(top: str, forced: Format | None, passed_over: list[str]) -> Iterator[Found]:
@@ -59,7 +64,7 @@ def _expand(top: str, forced: Format | None, passed_over: list[str]) -> Iterator
             manifest = load_finished(path)
             written_as = registry.named(manifest.format)
             for shard in manifest.shards:
-                yield Found(shard.open(path), written_as, Layout(manifest.schema, shard.pieces))
+                yield Found(shard.open(path), written_as, Layout(manifest.schema, shard.pieces), manifest.is_shuffled)
             continue
         file = File.at(path)
         is_paperwork = path != top and os.path.basename(path).lower().startswith(_PAPERWORK)

@@ -11,6 +11,7 @@ from shardwell.batches.unify import TypeConflictError, unify_schemas
 from shardwell.errors import ShardwellError
 from shardwell.sources.base import Columns
 from shardwell.sources.conform import check_names
+from shardwell.sources.pandas_index import without_ranges
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,9 @@ class Projection:
         try:
             unified = unify_schemas((place, self._project(place, schema)) for place, schema in distinct)
         except TypeConflictError as conflict:
+            settle = '"string"} to read both as text' if conflict.is_flat else "...} with a type that holds both"
             raise ShardwellError(
-                f'{conflict}\nPass schema={{"{conflict.column}": "string"}} to read both as text, '
-                "or leave the column out with columns=[...]."
+                f'{conflict}\nPass schema={{"{conflict.column}": {settle}, or leave the column out with columns=[...].'
             ) from None
         if not unified.names:
             raise ShardwellError(f"{stored[0][0]} has no columns. Name data that has at least one.")
@@ -45,7 +46,7 @@ class Projection:
         fields = [each for each in schema if self.columns is None or each.name in self.columns]
         check_names(place, [each.name for each in fields])
         # What pandas and others note in the metadata would undo a change of type.
-        metadata = None if self.types else schema.metadata
+        metadata = None if self.types else without_ranges(schema).metadata
         return pa.schema(
             [each.with_type(storable_type(self.types.get(each.name, each.type))) for each in fields], metadata
         )

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import xxhash
 
+from shardwell import extras
 from shardwell.batches.pace import Pace
 from shardwell.batches.restore import Categories, find_categories
 from shardwell.batches.streams import Batches
@@ -15,6 +16,7 @@ from shardwell.batches.types import plain_schema
 from shardwell.errors import ArgumentError
 from shardwell.sources.base import Columns, Piece, Source
 from shardwell.sources.conform import Conformer
+from shardwell.sources.pandas_index import range_columns
 from shardwell.sources.projection import Projection
 from shardwell.units import MIB
 
@@ -23,6 +25,8 @@ _PIECE_ROWS = 8192
 
 
 class TablePiece(Piece):
+    is_portable = False
+
     def __init__(self, table: pa.Table, first_row: int, plain: pa.Schema) -> None:
         self._table = table.slice(first_row, _PIECE_ROWS)
         self._plain = plain
@@ -64,19 +68,23 @@ class TableSource(Source):
         return {path: values for each in found for path, values in each}
 
     def identity(self) -> dict[str, Any]:
+        return {"table": self.fingerprint(), **self.projection.identity()}
+
+    def fingerprint(self) -> str:
         digest = xxhash.xxh3_128(str(self.schema).encode())
         for piece in self.pieces:
             for batch in piece.read(None, 0, piece.rows, Pace(MIB, row_bytes=1)):
                 digest.update(batch.serialize())
-        return {"table": digest.hexdigest(), **self.projection.identity()}
+        return str(digest.hexdigest())
 
 
 def as_arrow_table(source: object) -> pa.Table | None:
     """None if `source` is no table. Never imports pandas or Polars: whoever holds one of their frames has."""
-    if isinstance(source, pa.Table):
-        return source
-    if isinstance(source, pa.RecordBatch):
-        return pa.Table.from_batches([source])
+    if isinstance(source, pa.Table | pa.RecordBatch):
+        table = source if isinstance(source, pa.Table) else pa.Table.from_batches([source])
+        for name, values in range_columns(table.schema, table.num_rows).items():
+            table = table.append_column(name, pa.array(values, pa.int64()))
+        return table
     if (pandas := sys.modules.get("pandas")) and isinstance(source, pandas.DataFrame):
         return _from_pandas(source)
     if polars := sys.modules.get("polars"):
@@ -85,6 +93,15 @@ def as_arrow_table(source: object) -> pa.Table | None:
         if isinstance(source, polars.DataFrame):
             return source.to_arrow()
     return None
+
+
+def as_pandas(table: pa.Table) -> Any:
+    pandas = extras.require("pandas", extra="pandas", feature="to_pandas")
+    frame = table.to_pandas(integer_object_nulls=True)
+    for name, column in zip(table.schema.names, table.columns, strict=True):
+        if pa.types.is_integer(column.type) and column.null_count and name in frame:
+            frame[name] = pandas.array(frame[name], str(column.type).replace("uint", "UInt").replace("int", "Int"))
+    return frame
 
 
 def _from_pandas(frame: Any) -> pa.Table:

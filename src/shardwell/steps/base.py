@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import Any, ClassVar
+from typing import Any
 
 import pyarrow as pa
 
+from shardwell.batches.ids import visible_names
 from shardwell.batches.streams import Batches
 from shardwell.sources.base import Columns
+from shardwell.steps.trace import Trace
 
 
 class Rows(Enum):
@@ -23,14 +25,21 @@ class Rows(Enum):
 class Step(ABC):
     """Immutable and picklable."""
 
-    name: ClassVar[str]
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    def label(self) -> str:
+        """Its name in messages and summaries."""
+        return self.name
 
     @property
     def rows(self) -> Rows:
         return Rows.KEPT
 
-    def schema(self, before: pa.Schema) -> pa.Schema:
-        """Raises if the step does not fit its input."""
+    def schema(self, before: pa.Schema) -> pa.Schema | None:
+        """None if only running it can tell. Raises if the step does not fit its input."""
         return before
 
     def needs(self, wanted: Columns) -> Columns:
@@ -45,12 +54,17 @@ class Step(ABC):
 class StreamStep(Step):
     """A step that runs on each piece alone. The others need to see across pieces, and are run by `jobs`."""
 
+    @property
+    def changes(self) -> Columns:
+        """The columns whose values it may change."""
+        return ()
+
     @abstractmethod
-    def apply(self, batches: Batches) -> Batches: ...
+    def apply(self, batches: Batches, trace: Trace) -> Batches: ...
 
 
-def with_columns(wanted: Columns, more: tuple[str, ...]) -> Columns:
-    return None if wanted is None else tuple(dict.fromkeys(wanted + more))
+def with_columns(wanted: Columns, more: Columns) -> Columns:
+    return None if wanted is None or more is None else tuple(dict.fromkeys(wanted + more))
 
 
 def needs_of(steps: Sequence[Step], wanted: Columns) -> Columns:
@@ -59,7 +73,29 @@ def needs_of(steps: Sequence[Step], wanted: Columns) -> Columns:
     return wanted
 
 
-def apply_steps(steps: Sequence[StreamStep], batches: Batches) -> Batches:
+def schema_after(steps: Sequence[Step], schema: pa.Schema | None) -> pa.Schema | None:
     for step in steps:
-        batches = step.apply(batches)
-    return (batch for batch in batches if batch.num_rows)
+        schema = None if schema is None else step.schema(schema)
+    return schema
+
+
+def apply_steps(steps: Sequence[StreamStep], batches: Batches, trace: Trace) -> Batches:
+    for step in steps:
+        batches = filter(len, trace.timed(step.label, step.apply(batches, trace)))
+    return batches
+
+
+def apply_checked(steps: Sequence[StreamStep], batches: Batches, trace: Trace) -> Batches:
+    """For steps that follow a function of unknown types, and so could not be checked when they were added."""
+    for step in steps:
+        batches = apply_steps([step], _checked(step, batches), trace)
+    return batches
+
+
+def _checked(step: Step, batches: Batches) -> Batches:
+    schema = None
+    for batch in batches:
+        if schema is None or not batch.schema.equals(schema):
+            schema = batch.schema
+            step.schema(pa.schema(map(schema.field, visible_names(schema))))
+        yield batch

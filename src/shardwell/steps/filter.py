@@ -20,6 +20,7 @@ from shardwell.batches.types import is_text, plain_schema
 from shardwell.errors import ArgumentError, ShardwellError
 from shardwell.sources.base import Columns, Piece
 from shardwell.steps.base import Rows, StreamStep, with_columns
+from shardwell.steps.trace import Trace
 
 _UNKNOWN_FIELD = re.compile(r"No match for (?:FieldRef\.Nested\()?FieldRef\.Name\((.*?)\)(?: in | FieldRef)", re.DOTALL)
 
@@ -27,35 +28,38 @@ _UNKNOWN_FIELD = re.compile(r"No match for (?:FieldRef\.Nested\()?FieldRef\.Name
 @dataclass(frozen=True, eq=False)
 class Filter(StreamStep):
     expression: pc.Expression
-    inputs: pa.Schema
-    """The columns that the expression may mention, with their plain types."""
+    inputs: pa.Schema | None
+    """The columns that the expression may mention, with their plain types. None after a function of unknown types."""
     name = "filter"
     rows = Rows.UNKNOWN
 
     @classmethod
-    def of(cls, expression: pc.Expression, before: pa.Schema) -> Self:
-        text = str(expression)
+    def of(cls, expression: pc.Expression, before: pa.Schema | None) -> Self:
         try:
             pickle.dumps(expression)
         except pa.ArrowException:
-            raise ArgumentError(f'filter {text}: name each column, as in pc.field("label"), not its number.') from None
-        # An expression does not list its columns, but prints them. A false match only reads one more.
-        inputs = pa.schema(field for field in plain_schema(before) if field.name in text)
+            raise ArgumentError(
+                f'filter {expression}: name each column, as in pc.field("label"), not its number.'
+            ) from None
+        return cls(expression, None if before is None else _mentioned(expression, before))
+
+    def schema(self, before: pa.Schema) -> pa.Schema:
         try:
-            result = _evaluate(expression, inputs.empty_table())
+            result = _evaluate(self.expression, pa.Table.from_batches([], _mentioned(self.expression, before)))
         except pa.ArrowException as error:
-            require_columns(cls.name, _UNKNOWN_FIELD.findall(str(error)), before.names)
+            require_columns(self.name, _UNKNOWN_FIELD.findall(str(error)), before.names)
             cause = str(error).splitlines()[0]
-            raise ArgumentError(f"filter {text} does not fit the columns' types: {cause}.") from None
+            raise ArgumentError(f"filter {self.expression} does not fit the columns' types: {cause}.") from None
         if not pa.types.is_boolean(result.type):
-            raise ArgumentError(f"filter {text} gives {result.type}, not true or false. Compare it with something.")
-        words = [name for name in inputs.names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)]
-        return cls(expression, pa.schema(map(inputs.field, words)))
+            raise ArgumentError(
+                f"filter {self.expression} gives {result.type}, not true or false. Compare it with something."
+            )
+        return before
 
     def needs(self, wanted: Columns) -> Columns:
-        return with_columns(wanted, tuple(self.inputs.names))
+        return None if self.inputs is None else with_columns(wanted, tuple(self.inputs.names))
 
-    def apply(self, batches: Batches) -> Batches:
+    def apply(self, batches: Batches, trace: Trace) -> Batches:
         for batch in batches:
             try:
                 mask = _evaluate(self.expression, pa.Table.from_batches([batch])).combine_chunks()
@@ -63,12 +67,14 @@ class Filter(StreamStep):
                 raise ShardwellError(f"filter {self.expression} failed: {error}.") from error
             yield keep(batch, unpack_booleans(mask))
 
-    def may_match(self, pieces: Sequence[Piece]) -> list[bool]:
-        """False for a piece whose partition or statistics rule out every row."""
+    def may_match(self, pieces: Sequence[Piece], changed: Sequence[str]) -> list[bool]:
+        """False for a piece whose partition or statistics rule out every row. They say nothing of `changed` columns."""
         import pyarrow.dataset as ds
 
         # A float's statistics leave NaN out, and would rule out pieces that match.
-        names = [field.name for field in self.inputs if _has_exact_bounds(field.type)]
+        names = [
+            field.name for field in self.inputs or () if _has_exact_bounds(field.type) and field.name not in changed
+        ]
         if not names:
             return [True] * len(pieces)
         # Arrow offers its reasoning on expressions only as the pruning of a dataset. These files are never opened.
@@ -77,7 +83,7 @@ class Filter(StreamStep):
             schema=self.inputs,
             format=ds.IpcFileFormat(),
             filesystem=pa.fs.LocalFileSystem(),
-            partitions=[self._guarantee(piece.bounds(names)) for piece in pieces],
+            partitions=[_guarantee(piece.bounds(names), self.inputs) for piece in pieces],
         )
         try:
             survivors = {int(fragment.path[1:]) for fragment in candidates.get_fragments(self.expression)}
@@ -85,18 +91,26 @@ class Filter(StreamStep):
             return [True] * len(pieces)  # Reading reports it, if any row meets the same fault.
         return [index in survivors for index in range(len(pieces))]
 
-    def _guarantee(self, bounds: dict[str, tuple[Any, Any]]) -> pc.Expression:
-        facts = [pc.scalar(True)]
-        for name, limits in bounds.items():
-            least, greatest = (pa.scalar(limit, self.inputs.field(name).type) for limit in limits)
-            column = pc.field(name)
-            facts.append(column == least if least == greatest else (column >= least) & (column <= greatest))
-        return functools.reduce(operator.and_, facts)
-
     def settings(self) -> dict[str, Any]:
         # The printed form leaves out the middle of a long list of values.
         serialized = self.expression.__reduce__()[1][0]
         return {"expression": str(self.expression), "digest": xxhash.xxh3_64_hexdigest(serialized)}
+
+
+def _mentioned(expression: pc.Expression, schema: pa.Schema) -> pa.Schema:
+    """An expression does not list its columns, but prints them. A false match only reads one more."""
+    text = str(expression)
+    printed = (field for field in plain_schema(schema) if field.name in text)
+    return pa.schema(field for field in printed if re.search(rf"(?<!\w){re.escape(field.name)}(?!\w)", text))
+
+
+def _guarantee(bounds: dict[str, tuple[Any, Any]], schema: pa.Schema) -> pc.Expression:
+    facts = [pc.scalar(True)]
+    for name, limits in bounds.items():
+        least, greatest = (pa.scalar(limit, schema.field(name).type) for limit in limits)
+        column = pc.field(name)
+        facts.append(column == least if least == greatest else (column >= least) & (column <= greatest))
+    return functools.reduce(operator.and_, facts)
 
 
 def _evaluate(expression: pc.Expression, table: pa.Table) -> pa.ChunkedArray:

@@ -17,6 +17,7 @@ from shardwell.batches.types import is_bytes, is_extension, is_text, plain_type
 from shardwell.errors import ArgumentError
 from shardwell.sources.base import Columns
 from shardwell.steps.base import Rows, StreamStep, with_columns
+from shardwell.steps.trace import Trace
 
 _NULL_CODE = np.uint64(0x9E3779B97F4A7C15)
 
@@ -45,7 +46,7 @@ class KeepKeys(StreamStep):
     def needs(self, wanted: Columns) -> Columns:
         return wanted if self.by is None else with_columns(wanted, (self.by,))
 
-    def apply(self, batches: Batches) -> Batches:
+    def apply(self, batches: Batches, trace: Trace) -> Batches:
         if self.low >= self.high:
             return
         for batch in batches:

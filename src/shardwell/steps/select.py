@@ -8,8 +8,10 @@ import pyarrow as pa
 from shardwell.arguments import require_columns
 from shardwell.batches.ids import hidden_names
 from shardwell.batches.streams import Batches
+from shardwell.errors import ArgumentError
 from shardwell.sources.base import Columns
 from shardwell.steps.base import StreamStep
+from shardwell.steps.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,33 @@ class Select(StreamStep):
     def needs(self, wanted: Columns) -> Columns:
         return self.columns if wanted is None else wanted
 
-    def apply(self, batches: Batches) -> Batches:
+    def apply(self, batches: Batches, trace: Trace) -> Batches:
         for batch in batches:
             read = set(batch.schema.names)
             yield batch.select([*(name for name in self.columns if name in read), *hidden_names(batch.schema)])
+
+    def settings(self) -> dict[str, Any]:
+        return {"columns": self.columns}
+
+
+@dataclass(frozen=True)
+class Drop(StreamStep):
+    """For where the other columns are not yet known. Elsewhere a `Select` of them spares reading these."""
+
+    columns: tuple[str, ...]
+    name = "drop"
+
+    def schema(self, before: pa.Schema) -> pa.Schema:
+        return self.as_select(before).schema(before)
+
+    def as_select(self, before: pa.Schema) -> Select:
+        require_columns(self.name, self.columns, before.names)
+        if not (kept := tuple(name for name in before.names if name not in self.columns)):
+            raise ArgumentError("drop would leave no column. Keep at least one.")
+        return Select(kept)
+
+    def apply(self, batches: Batches, trace: Trace) -> Batches:
+        return (batch.select([name for name in batch.schema.names if name not in self.columns]) for batch in batches)
 
     def settings(self) -> dict[str, Any]:
         return {"columns": self.columns}

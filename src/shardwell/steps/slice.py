@@ -5,6 +5,7 @@ from typing import Any
 
 from shardwell.batches.streams import Batches, slice_rows
 from shardwell.steps.base import Rows, StreamStep
+from shardwell.steps.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Slice(StreamStep):
     name = "slice"
     rows = Rows.COUNTABLE
 
-    def apply(self, batches: Batches) -> Batches:
+    def apply(self, batches: Batches, trace: Trace) -> Batches:
         return slice_rows(batches, self.start, self.stop)
 
     def settings(self) -> dict[str, Any]:

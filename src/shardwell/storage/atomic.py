@@ -4,11 +4,11 @@ import errno
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from shardwell.errors import ShardwellError
-from shardwell.units import format_bytes
+from shardwell.units import MIB, format_bytes
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MAKE_ROOM = "Free some space, or put scratch files on another disk with work_dir=, and run the job again."
@@ -35,6 +35,15 @@ def new_file(path: str) -> Iterator[str]:
             os.replace(draft, path)
         finally:
             remove(draft)
+
+
+def concatenate(path: str, sources: Iterable[str], pulse: Callable[[], None]) -> None:
+    with open(path, "wb") as joined:
+        for source in sources:
+            with open(source, "rb") as stream:
+                while block := stream.read(MIB):
+                    joined.write(block)
+                    pulse()
 
 
 def sync(path: str) -> None:

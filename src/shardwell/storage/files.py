@@ -1,6 +1,7 @@
 """One version of one file."""
 
 import os
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ class File:
     def at(cls, path: str) -> Self:
         with reading(path):
             status = os.stat(path)
+        if path != path.encode(errors="replace").decode():
+            raise ShardwellError(f"cannot read {path}: its name is not valid UTF-8. Rename it.")
         return cls(os.path.abspath(path), status.st_size, status.st_mtime_ns)
 
     def check_unchanged(self) -> None:
@@ -47,8 +50,9 @@ class File:
                 self.check_unchanged()
                 raise
 
-    def peek(self, size: int) -> bytes:
+    def peek(self, size: int, offset: int = 0) -> bytes:
         with reading(self.path), open(self.path, "rb") as stream:
+            stream.seek(offset)
             return stream.read(size)
 
 
@@ -59,7 +63,7 @@ def reading(path: str, format_name: str = "") -> Iterator[None]:
         yield
     except MemoryError:
         raise
-    except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
+    except (OSError, pa.ArrowException, UnicodeError, EOFError, zlib.error) as error:
         if isinstance(error, OSError) and error.errno:
             raise ShardwellError(f"cannot read {path}: {os.strerror(error.errno)}.") from error
         cause = " ".join(str(error).split()).rstrip(".")

@@ -1,12 +1,12 @@
 """Turns what a user names (a file, a folder or a glob) into paths."""
 
+import fnmatch
 import glob
-import itertools
 import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from shardwell.errors import ShardwellError
 from shardwell.storage.files import reading
@@ -16,11 +16,25 @@ _WILDCARD = re.compile(r"[*?\[]")
 
 
 @dataclass(frozen=True)
+class Reach:
+    """The subfolders of `root` into which a name descends."""
+
+    root: str
+    pattern: str = "*"
+
+    def covers(self, folder: str) -> bool:
+        real, root = Path(folder).resolve(), Path(self.root).resolve()
+        below = real.relative_to(root).parts if real.is_relative_to(root) else ()
+        return bool(below) and fnmatch.fnmatch(below[0], self.pattern) and not any(map(is_ignored, below))
+
+
+@dataclass(frozen=True)
 class Match:
     """What one name stands for. `root` is the deepest folder that the user spelled out."""
 
     root: str
     paths: list[str]
+    reach: Reach | None
 
 
 def local_path(name: str | os.PathLike[str]) -> str:
@@ -39,11 +53,15 @@ def is_ignored(name: str) -> bool:
 def match(name: str) -> Match:
     if os.path.exists(name):
         path = os.path.abspath(name)
-        return Match(path if os.path.isdir(path) else os.path.dirname(path), [path])
+        return Match(path, [path], Reach(path)) if os.path.isdir(path) else Match(os.path.dirname(path), [path], None)
     if not _WILDCARD.search(name):
         raise ShardwellError(f"no file matched {name}: it does not exist (the working folder is {os.getcwd()}).")
     parts = PurePath(name).parts
-    fixed = list(itertools.takewhile(lambda part: not _WILDCARD.search(part), parts))
+    fixed: list[str] = []
+    for part in parts[:-1]:
+        if _WILDCARD.search(part) and not os.path.isdir(os.path.join(*fixed, part)):
+            break
+        fixed.append(part)
     root = os.path.abspath(os.path.join(".", *fixed))
     pattern = parts[len(fixed) :]
     named_hidden = any(map(is_ignored, pattern))
@@ -54,7 +72,7 @@ def match(name: str) -> Match:
         paths = [path for path in paths if not os.path.isdir(path)]
     if not paths:
         raise ShardwellError(f"no file matched {name} (the working folder is {os.getcwd()}). Check the pattern.")
-    return Match(root, paths)
+    return Match(root, paths, Reach(root, pattern[0]))
 
 
 def walk(folder: str, is_leaf: Callable[[str], bool], above: tuple[str, ...] = ()) -> Iterator[str]:

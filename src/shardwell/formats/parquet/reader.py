@@ -4,17 +4,21 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardwell.batches.pace import Pace
 from shardwell.batches.streams import Batches
 from shardwell.formats.base import Layout, Overhead, Span, make_spans
+from shardwell.formats.parquet.growth import growth
 from shardwell.storage.files import File
 from shardwell.units import KIB, MIB
 
 _BUFFER_BYTES = 64 * KIB
 # A column's reader holds a page both compressed and not, and its dictionary. Writers aim at 1 MiB for each.
 _COLUMN_READER_BYTES = 3 * MIB
+# Strings can become far longer without warning, and one batch overshoots before the pace can follow.
+_MOST_STRING_ROWS = 2048
 
 
 def describe(file: File) -> Layout:
@@ -24,23 +28,28 @@ def describe(file: File) -> Layout:
         return Layout(parquet.schema_arrow, spans)
 
 
-def read(file: File, span: Span, columns: Sequence[str], skip: int, pace: Pace) -> Batches:
+def read(file: File, span: Span, fields: pa.Schema, skip: int, pace: Pace) -> Batches:
     footer = _footer(file)
-    most_rows = pace.rows_for(span.stored_bytes / span.rows)
+    most_rows, shrink = pace.rows_for(span.stored_bytes / span.rows), growth(fields)
+
+    def batch_rows() -> int:
+        return max(1, min(pace.rows // shrink, most_rows))
+
     with _open(file.path, footer) as parquet:
-        leaves = _leaves(parquet, columns)
+        leaves = _leaves(parquet, fields.names)
+        if any(footer.schema.column(leaf).physical_type == "BYTE_ARRAY" for leaf in leaves):
+            most_rows = min(most_rows, _MOST_STRING_ROWS)
         for index, group in _row_groups(footer, span):
             if skip >= group.num_rows:
                 skip -= group.num_rows
                 continue
             # The inner reader picks columns by number, so a dot in a name is safe, and can change its batch size.
-            for batch in parquet.reader.iter_batches(min(pace.rows, most_rows), [index], leaves, use_threads=False):
-                if skip < batch.num_rows:
-                    yield batch.slice(skip)
-                else:
+            for batch in parquet.reader.iter_batches(batch_rows(), [index], leaves, use_threads=False):
+                if skip >= batch.num_rows:
                     pace.observe(batch)
+                yield batch.slice(min(skip, batch.num_rows))  # Even if empty, so that a long skip can be stopped.
                 skip = max(0, skip - batch.num_rows)
-                parquet.reader.set_batch_size(min(pace.rows, most_rows))
+                parquet.reader.set_batch_size(batch_rows())
 
 
 def overhead(file: File, span: Span, columns: Sequence[str]) -> Overhead:

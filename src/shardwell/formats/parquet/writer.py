@@ -11,7 +11,8 @@ from shardwell.batches.restore import Restorer
 from shardwell.batches.streams import gather_bytes
 from shardwell.batches.types import map_children
 from shardwell.errors import ShardwellError
-from shardwell.formats.base import Target
+from shardwell.formats.base import Target, cannot_hold
+from shardwell.formats.parquet.growth import growth
 from shardwell.units import KIB, MIB
 
 # A row group is what the Loader shuffles by, so smaller mixes better; wide tables need more, or footers swell.
@@ -31,11 +32,12 @@ def check(schema: pa.Schema) -> None:
         raise
 
 
-def write(path: str, batches: Iterable[pa.RecordBatch], target: Target) -> None:
+def write(path: str, batches: Iterable[pa.RecordBatch], rows: int, target: Target) -> None:
     schema = target.schema
     leaves = _leaf_columns(schema)
     restore = Restorer(schema, target.categories)
-    group_bytes = min(target.buffer_bytes, max(_ROW_GROUP_BYTES, len(leaves) * _COLUMN_CHUNK_BYTES))
+    room = target.buffer_bytes // growth(schema)
+    group_bytes = min(room, max(_ROW_GROUP_BYTES, len(leaves) * _COLUMN_CHUNK_BYTES))
     dates = [field for field in schema if _as_stored_dates(field.type) != field.type]
     with pq.ParquetWriter(path, schema, write_page_checksum=True, **_encodings(leaves)) as writer:
         for batch in gather_bytes(batches, group_bytes):
@@ -78,7 +80,4 @@ def _check_whole_days(field: pa.Field, column: pa.Array) -> None:
 
 
 def _cannot_hold(field: pa.Field, error: Exception) -> ShardwellError:
-    return ShardwellError(
-        f'Parquet cannot hold column "{field.name}" ({field.type}): {str(error).rstrip(".")}.\n'
-        'Write with format="arrow", or drop the column.'
-    )
+    return cannot_hold("Parquet", field.name, field.type, str(error), "Convert it with map")

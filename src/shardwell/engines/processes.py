@@ -1,0 +1,183 @@
+"""Runs users' Python code in fresh processes.
+
+Each worker has its own pipe and one call at a time, so when one dies, its call is known and the others go on. A pool
+with a shared queue fails them all. Workers never import the main script, so it needs no `__main__` guard.
+"""
+
+import io
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from shardwell.engines.base import Pulse, Result, Task
+from shardwell.engines.threads import ThreadEngine
+from shardwell.engines.worker import DONE, PULSE
+from shardwell.errors import ShardwellError
+from shardwell.steps.trace import Resident
+
+T = TypeVar("T")
+ATTEMPTS = 3
+_EXIT_SECONDS = 1
+_THREAD_LIMITS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+)
+# The pipes move to private descriptors first, so that nothing that is imported or called can read or print into them.
+_START = """
+import os, pickle, signal, sys
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+requests, replies = open(os.dup(0), "rb"), open(os.dup(1), "wb")
+os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+os.dup2(2, 1)
+parent, sys.path[:], sys.argv[:] = pickle.load(requests)
+from shardwell.engines.worker import serve
+serve(parent, requests, replies)
+"""
+
+
+class WorkerDiedError(ShardwellError):
+    """`call` ended its process each time. Its caller can say more about it."""
+
+    def __init__(self, call: object, status: int) -> None:
+        cause = f"exited with status {status}"
+        if status < 0:
+            cause = f"was killed by {signal.Signals(-status).name}"
+        self.call, self._cause = call, cause
+        super().__init__(f"a worker process {cause}, {ATTEMPTS} times over.")
+
+    def explained(self, label: str, where: str) -> ShardwellError:
+        return ShardwellError(
+            f"the worker process of {label} {self._cause} {where}, {ATTEMPTS} times over.\n"
+            "SIGKILL often means that memory ran out: lower workers or batch_size. Otherwise native code crashed: "
+            "mend the function or the row."
+        )
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, stream: io.BytesIO, sent: set[str]) -> None:
+        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
+        self._sent = sent
+
+    def persistent_id(self, value: object) -> tuple[str, bytes | None] | None:
+        if not isinstance(value, Resident):
+            return None
+        is_new = value.resident_key not in self._sent
+        self._sent.add(value.resident_key)
+        return value.resident_key, pickle.dumps(value) if is_new else None
+
+
+class _Worker:
+    def __init__(self, threads: int) -> None:
+        environment = dict.fromkeys(_THREAD_LIMITS, str(threads)) | dict(os.environ)
+        command = [sys.executable, "-P", "-c", _START]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        self._preamble = pickle.dumps((os.getpid(), sys.path, sys.argv))
+        self._sent: set[str] = set()
+
+    def call(self, call: Callable[[Pulse], Any], pulse: Pulse) -> tuple[int, Any] | None:
+        """None if the process died."""
+        assert self.process.stdin
+        assert self.process.stdout
+        request = io.BytesIO()
+        request.write(self._preamble)
+        _Pickler(request, self._sent).dump(call)
+        self._preamble = b""
+        with suppress(OSError, EOFError, ValueError, pickle.UnpicklingError):
+            self.process.stdin.write(request.getbuffer())
+            self.process.stdin.flush()
+            while (reply := pickle.load(self.process.stdout))[0] == PULSE:
+                pulse(reply[1])
+            return reply[0], reply[1]
+        return None
+
+    def hang_up(self) -> None:
+        if self.process.stdin:
+            with suppress(OSError):
+                self.process.stdin.close()
+
+    def end(self) -> int:
+        """An idle worker gets a moment to exit by itself, which flushes what the user's code has open."""
+        self.hang_up()
+        try:
+            self.process.wait(_EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+        if self.process.stdout:
+            self.process.stdout.close()
+        return self.process.wait()
+
+
+class ProcessEngine:
+    """Workers start at first need and stay until `close`, so a class is built once in each."""
+
+    def __init__(self, threads_each: int) -> None:
+        self._threads_each = threads_each
+        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        self._busy: set[_Worker] = set()
+        self._lock = threading.Lock()
+        # Linux ends a worker with the thread that started it, so one thread that lasts starts them all.
+        self._starter = ThreadPoolExecutor(1, thread_name_prefix="shardwell-starter")
+
+    def run(self, tasks: Sequence[Task], workers: int, pulse: Pulse) -> Generator[tuple[int, Result]]:
+        def remote(task: Task) -> Task:
+            return lambda checked_pulse: self.call(task, checked_pulse)
+
+        return ThreadEngine(on_stop=self.interrupt).run(list(map(remote, tasks)), workers, pulse)
+
+    def call(self, call: Callable[[Pulse], T], pulse: Pulse) -> T:
+        """Blocks. Each thread that is in here has a process. `pulse` must raise before `interrupt` is called."""
+        for _ in range(ATTEMPTS):
+            pulse(0)
+            try:
+                worker = self._idle.get_nowait()
+            except queue.Empty:
+                worker = self._starter.submit(_Worker, self._threads_each).result()
+            reply = None
+            try:
+                with self._lock:
+                    self._busy.add(worker)
+                pulse(0)
+                reply = worker.call(call, pulse)
+            except BaseException:
+                worker.process.kill()
+                raise
+            finally:
+                with self._lock:
+                    self._busy.discard(worker)
+                status = 0 if reply else worker.end()
+            if reply:
+                self._idle.put(worker)
+                if reply[0] != DONE:
+                    raise reply[1]
+                result: T = reply[1]
+                return result
+        pulse(0)
+        raise WorkerDiedError(call, status)
+
+    def interrupt(self) -> None:
+        """Ends the calls in flight."""
+        with self._lock:
+            for worker in self._busy:
+                worker.process.kill()
+
+    def close(self) -> None:
+        workers = [self._idle.get() for _ in range(self._idle.qsize())]
+        for worker in workers:
+            worker.hang_up()
+        for worker in workers:
+            worker.end()
+        self._starter.shutdown()

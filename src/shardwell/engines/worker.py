@@ -1,0 +1,80 @@
+"""The far end of a worker process: runs calls, one at a time, until its parent closes the pipe or dies."""
+
+import ctypes
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+from shardwell.errors import ShardwellError
+from shardwell.steps.trace import Resident
+
+PULSE, DONE, FAILED = range(3)
+_PULSE_SECONDS = 0.1
+_WATCH_SECONDS = 0.2
+_PR_SET_PDEATHSIG = 1
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, stream: BinaryIO, residents: dict[str, Resident]) -> None:
+        super().__init__(stream)
+        self._residents = residents
+
+    def persistent_load(self, reference: tuple[str, bytes | None]) -> Resident:
+        key, pickled = reference
+        if pickled is not None:
+            self._residents[key] = pickle.loads(pickled)
+        return self._residents[key]
+
+
+def serve(parent: int, requests: BinaryIO, replies: BinaryIO) -> None:
+    _die_with(parent)
+    residents: dict[str, Resident] = {}
+    unsent, last_sent = 0, 0.0
+
+    def reply(kind: int, value: Any) -> None:
+        pickle.dump((kind, value), replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
+
+    def pulse(rows: int) -> None:
+        nonlocal unsent, last_sent
+        unsent += rows
+        if time.monotonic() - last_sent > _PULSE_SECONDS:
+            reply(PULSE, unsent)
+            unsent, last_sent = 0, time.monotonic()
+
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            call = _Unpickler(requests, residents).load()
+            try:
+                outcome = DONE, call(pulse)
+            except ShardwellError as error:
+                outcome = FAILED, error
+            except BaseException:  # noqa: BLE001 - raised in the parent.
+                outcome = FAILED, ShardwellError(f"a worker process failed:\n{traceback.format_exc().rstrip()}")
+            sys.stdout.flush()
+            reply(PULSE, unsent)
+            reply(*outcome)
+            unsent = 0
+            del call, outcome
+
+
+def _die_with(parent: int) -> None:
+    if sys.platform == "linux":  # Works even while native code holds the GIL.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    threading.Thread(target=_watch, args=(parent,), daemon=True).start()
+
+
+def _watch(parent: int) -> None:
+    import psutil
+
+    with suppress(psutil.Error):
+        process = psutil.Process(parent)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_WATCH_SECONDS)
+    os._exit(1)

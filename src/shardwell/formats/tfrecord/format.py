@@ -1,0 +1,63 @@
+"""TFRecord as a `Format`, plain or gzip."""
+
+import gzip
+import itertools
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from shardwell.batches.pace import Pace
+from shardwell.batches.streams import Batches, cut_bytes
+from shardwell.batches.types import plain_type
+from shardwell.formats.base import Layout, Span, Target, cannot_hold
+from shardwell.formats.records import RecordFormat, in_batches, record_spans
+from shardwell.formats.tfrecord import decoder, encoder, framing
+from shardwell.formats.tfrecord.features import kind_of
+from shardwell.storage.files import File
+from shardwell.units import MIB
+
+# Encoding makes several copies of a batch, and a small integer takes eight bytes on the way.
+_BATCH_BYTES = MIB
+# Higher levels take several times as long for a few percent.
+_GZIP_LEVEL = 1
+
+
+class TFRecordFormat(RecordFormat):
+    title = "TFRecord"
+
+    def __init__(self, *, compressed: bool) -> None:
+        self._compressed = compressed
+        self.name = "tfrecord.gz" if compressed else "tfrecord"
+        self.extensions = tuple(
+            f"{each}{'.gz' if compressed else ''}" for each in (".tfrecord", ".tfrecords", ".tfrec")
+        )
+
+    def claims(self, file_name: str) -> bool:
+        """TensorFlow Datasets writes `train.tfrecord-00000-of-00004`."""
+        return super().claims(file_name) or (".tfrecord-" in file_name and file_name[-1].isdigit())
+
+    def describe(self, file: File) -> Layout:
+        return Layout(decoder.infer_schema(framing.read_records(file.path)), self.spans(file))
+
+    def spans(self, file: File) -> tuple[Span, ...]:
+        sizes = (len(record) + framing.FRAME_BYTES for record in framing.read_records(file.path))
+        return record_spans(((size, 1) for size in sizes), seekable=not framing.is_compressed(file.path))
+
+    def read(self, file: File, span: Span, fields: pa.Schema, skip: int, pace: Pace) -> Batches:
+        wanted = itertools.islice(framing.read_records(file.path, span.locator, span.first_row), skip, span.rows)
+        return (decoder.decode(batch, fields) for batch in in_batches(wanted, pace))
+
+    def check(self, schema: pa.Schema) -> None:
+        framing.masked_crc()
+        for field in schema:
+            if kind_of(plain_type(field.type)) is None:
+                cause = "an Example holds only values, flat lists and tensors"
+                raise cannot_hold(self.title, field.name, field.type, cause, "Flatten it with map")
+
+    def write(self, path: str, batches: Iterable[pa.RecordBatch], rows: int, target: Target) -> None:
+        with (
+            open(path, "wb") as file,
+            gzip.GzipFile("", "wb", _GZIP_LEVEL, file, 0) if self._compressed else file as sink,
+        ):
+            for batch in cut_bytes(batches, min(_BATCH_BYTES, target.buffer_bytes // 8)):
+                sink.write(framing.frame(encoder.encode(batch, target.schema.names)))

@@ -1,0 +1,63 @@
+"""The framing of a TFRecord file: a length, its checksum, the record, and the record's checksum."""
+
+import gzip
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, cast
+
+import pyarrow as pa
+
+from shardwell import extras
+
+_HEADER = struct.Struct("<QI")
+_CHECKSUM = struct.Struct("<I")
+FRAME_BYTES = _HEADER.size + _CHECKSUM.size
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+def masked_crc() -> Callable[[bytes], int]:
+    crc32c = extras.require("google_crc32c", extra="tfrecord", feature="TFRecord").value
+
+    def masked(data: bytes) -> int:
+        crc = crc32c(data)
+        return int(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+    return masked
+
+
+def frame(records: Iterable[bytes]) -> bytes:
+    crc, parts = masked_crc(), []
+    for record in records:
+        parts += [
+            _HEADER.pack(len(record), crc(len(record).to_bytes(8, "little"))),
+            record,
+            _CHECKSUM.pack(crc(record)),
+        ]
+    return b"".join(parts)
+
+
+def is_compressed(path: str) -> bool:
+    """A plain file can begin like gzip too, but then its first checksum holds."""
+    with open(path, "rb") as stream:
+        start = stream.read(_HEADER.size)
+    return start.startswith(_GZIP_MAGIC) and start[8:] != _CHECKSUM.pack(masked_crc()(start[:8]))
+
+
+def read_records(path: str, offset: int = 0, first_number: int = 0) -> Iterator[bytes]:
+    crc = masked_crc()
+    with cast(IO[bytes], gzip.open(path) if is_compressed(path) else open(path, "rb")) as stream:
+        stream.seek(offset)
+        number = first_number
+        while header := stream.read(_HEADER.size):
+            if len(header) < _HEADER.size:
+                raise pa.ArrowInvalid(f"it ends inside record {number}")
+            size, expected = _HEADER.unpack(header)
+            if crc(header[:8]) != expected:
+                raise pa.ArrowInvalid(f"the length of record {number} fails its checksum")
+            record, trailer = stream.read(size), stream.read(_CHECKSUM.size)
+            if len(trailer) < _CHECKSUM.size:
+                raise pa.ArrowInvalid(f"it ends inside record {number}")
+            if (crc(record),) != _CHECKSUM.unpack(trailer):
+                raise pa.ArrowInvalid(f"record {number} fails its checksum")
+            yield record
+            number += 1

@@ -1,0 +1,36 @@
+"""Keeps a half-read part open, so that a huge row group that is taken in slices is decoded only once."""
+
+from collections.abc import Hashable, Iterable
+
+from shardwell.batches.pace import Pace
+from shardwell.batches.streams import Batches, Cursor
+from shardwell.jobs.scan import Part, Scan
+from shardwell.sources.base import Columns
+from shardwell.steps.trace import Trace
+
+Slice = tuple[Hashable, Part, int, int]
+"""A name for a counted part, the part, and which of its rows."""
+
+
+def slices_of(scan: Scan, start: int, stop: int) -> list[Slice]:
+    return [(index, scan.parts[index], first, last) for index, first, last in scan.locate(start, stop)]
+
+
+class Bookmarks:
+    """Threads may share it as long as they read different parts."""
+
+    def __init__(self) -> None:
+        self._open: dict[Hashable, tuple[int, Cursor]] = {}
+
+    def keep_only(self, name: Hashable) -> None:
+        self._open = {name: self._open[name]} if name in self._open else {}
+
+    def read(self, slices: Iterable[Slice], columns: Columns, pace: Pace, trace: Trace | None = None) -> Batches:
+        for name, part, start, stop in slices:
+            position, cursor = self._open.pop(name, (start, None))
+            if cursor is None or position > start:
+                position, cursor = start, Cursor(part.cut(start, part.most_rows).read(columns, pace, trace))
+            cursor.skip(start - position)
+            yield from cursor.read(stop - start)
+            if stop < part.most_rows:
+                self._open[name] = stop, cursor

@@ -1,0 +1,102 @@
+"""Rows that a task has committed to a scratch file, as pieces that any process can read.
+
+A file is Arrow streams end to end: a new one begins wherever a function's types widen.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from shardwell.batches.convert import CONVERSION_ERRORS
+from shardwell.batches.ids import hidden_names, origins_of, visible_names
+from shardwell.batches.pace import Pace
+from shardwell.batches.streams import Batches, cut_bytes, gather_bytes, slice_rows
+from shardwell.batches.types import plain_schema
+from shardwell.batches.unify import conform
+from shardwell.engines.base import Result
+from shardwell.errors import ShardwellError
+from shardwell.formats.manifest import decode_schema, encode_schema
+from shardwell.jobs.footprint import Footprint, MeasuredPiece
+from shardwell.jobs.scan import Part
+from shardwell.sources.base import Columns
+from shardwell.storage.atomic import new_file
+from shardwell.storage.files import reading
+from shardwell.units import MIB
+
+Stream = dict[str, Any]
+_BATCH_BYTES = MIB // 4
+
+
+def stage(path: str, batches: Iterable[pa.RecordBatch]) -> list[Stream]:
+    streams: list[Stream] = []
+    schema = writer = None
+    with new_file(path) as draft, pa.OSFile(draft, "wb") as sink:
+        for batch in cut_bytes(batches, _BATCH_BYTES):
+            if writer is None or not batch.schema.equals(schema):
+                if writer:
+                    writer.close()
+                schema, first_id = batch.schema, int(origins_of(batch)[0])
+                streams.append(
+                    {"offset": sink.tell(), "schema": encode_schema(schema), "id": first_id, "rows": 0, "bytes": 0}
+                )
+                writer = pa.ipc.new_stream(sink, schema)
+            writer.write_batch(batch)
+            streams[-1]["rows"] += batch.num_rows
+            streams[-1]["bytes"] += batch.nbytes
+        if writer:
+            writer.close()
+    return streams
+
+
+@dataclass(eq=False)
+class StagedPiece(MeasuredPiece):
+    path: str
+    offset: int
+    label: int
+    rows: int
+    stored_bytes: int
+    footprint: Footprint
+    plain: pa.Schema
+
+    def read(self, columns: Columns, start: int, stop: int, pace: Pace) -> Batches:
+        with reading(self.path, "Arrow"), pa.OSFile(self.path) as source:
+            source.seek(self.offset)
+            stream = pa.ipc.open_stream(source, options=pa.ipc.IpcReadOptions(use_threads=False))
+            fields = self.plain if columns is None else map(self.plain.field, columns)
+            schema = pa.schema([*fields, *map(stream.schema.field, hidden_names(stream.schema))])
+            for batch in gather_bytes(slice_rows(stream, start, stop), pace.chunk_bytes):
+                try:
+                    yield conform(batch, schema)
+                except CONVERSION_ERRORS as error:
+                    raise ShardwellError(
+                        f"a function returned types that cannot be joined without loss: {error}.\n"
+                        "Return one type, or declare one with schema=."
+                    ) from error
+
+
+def staged_schemas(results: Sequence[Result]) -> list[tuple[int, pa.Schema]]:
+    """Each schema that occurs, with the id of its first row."""
+    first_ids: dict[str, int] = {}
+    for result in results:
+        for stream in result.summary["streams"]:
+            first_ids.setdefault(stream["schema"], stream["id"])
+    schemas = ((first_id, decode_schema(text)) for text, first_id in first_ids.items())
+    return [(first_id, pa.schema(map(each.field, visible_names(each)))) for first_id, each in schemas]
+
+
+def staged_parts(results: Sequence[Result], schema: pa.Schema) -> tuple[Part, ...]:
+    streams = [(result.files[0], stream) for result in results for stream in result.summary["streams"]]
+    if not streams:
+        return ()
+    mean = sum(stream["bytes"] for _, stream in streams) / sum(stream["rows"] for _, stream in streams)
+    footprint = Footprint(
+        mean, max(stream["bytes"] / stream["rows"] for _, stream in streams), _BATCH_BYTES, columns=len(schema)
+    )
+    plain, parts, position = plain_schema(schema), [], 0
+    for path, stream in streams:
+        piece = StagedPiece(path, stream["offset"], position, stream["rows"], stream["bytes"], footprint, plain)
+        parts.append(Part.whole(piece))
+        position += piece.rows
+    return tuple(parts)

@@ -1,0 +1,21 @@
+"""What a finished job says of itself."""
+
+from shardwell.formats.manifest import REJECTED_NAME, Manifest
+from shardwell.units import format_bytes, format_count, format_spread
+
+
+def summary_lines(manifest: Manifest, folder: str) -> list[str]:
+    summary, shards = manifest.summary, manifest.shards
+    rejected = summary.get("rows_rejected", 0)
+    lines = [
+        f"{folder}: {format_count(manifest.rows, 'row')} in {format_count(len(shards), 'shard')} "
+        f"of {format_spread([shard.rows for shard in shards])}, "
+        f"{format_bytes(sum(shard.bytes for shard in shards))}, {summary['seconds']:.1f} s",
+        f"Rows: {summary['rows_in']:,} in, {manifest.rows:,} out, {rejected:,} rejected"
+        + (f" (see {REJECTED_NAME}/)" if rejected else ""),
+    ]
+    spent = summary.get("worker_seconds", {})
+    if total := sum(spent.values()):
+        shares = (f"{activity} {seconds:.1f} s ({seconds / total:.0%})" for activity, seconds in spent.items())
+        lines.append(f"Time, over all workers: {', '.join(shares)}")
+    return lines

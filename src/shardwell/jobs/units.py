@@ -1,0 +1,135 @@
+"""A unit is a fixed run of positions on which users' functions are called: one task, and one scratch file.
+
+Units depend on the rows alone, so a function sees the same batches whatever the workers or the memory.
+"""
+
+import json
+import math
+import mmap
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from shardwell.batches.ids import hidden_names
+from shardwell.batches.streams import Batches, Cursor, concat
+from shardwell.batches.unify import TypeConflictError, conform, unify_schemas
+from shardwell.engines.base import Pulse, Result
+from shardwell.errors import ShardwellError
+from shardwell.jobs.bookmark import Bookmarks, Slice
+from shardwell.jobs.budget import Share
+from shardwell.jobs.staged import stage
+from shardwell.sources.base import Columns
+from shardwell.steps.base import StreamStep, apply_checked
+from shardwell.steps.functions.by_batch import BatchStep
+from shardwell.steps.functions.outputs import conflict_error
+from shardwell.steps.functions.step import FunctionStep, place_in
+from shardwell.steps.trace import Places, Resident, Trace
+from shardwell.storage.atomic import new_file, remove, writing
+from shardwell.units import MIB, ceil_div
+
+_MOST_UNIT_ROWS = 16_384
+_MOST_CHUNK_ROWS = 1024
+_CHUNK_BYTES = MIB
+_ID = struct.Struct("Q")
+
+
+def unit_rows(rows: int, steps: Sequence[StreamStep]) -> int:
+    """A little above the square root: enough units to share out and to resume by, and few enough to commit."""
+    batch_size = next((step.batch_size for step in steps if isinstance(step, BatchStep)), 1)
+    return batch_size * max(1, ceil_div(min(_MOST_UNIT_ROWS, math.ceil(rows**0.55)), batch_size))
+
+
+class Program(Resident):
+    """What all units of a stage share."""
+
+    def __init__(self, steps: Sequence[StreamStep], places: Places, share: Share, wanted: Columns) -> None:
+        super().__init__()
+        self.steps, self.places, self.share, self.wanted = steps, places, share, wanted
+        self.label = " and ".join(step.label for step in steps if isinstance(step, FunctionStep))
+        self._bookmarks: dict[int, Bookmarks] = {}
+
+    def run(self, slices: Sequence[Slice], trace: Trace) -> Batches:
+        bookmarks = self._bookmarks.setdefault(threading.get_ident(), Bookmarks())
+        bookmarks.keep_only(slices[0][0])
+        cursor = Cursor(trace.timed("reading", bookmarks.read(slices, None, self.share.pace())))
+        fitting = max(1, int(_CHUNK_BYTES / self.share.footprint.wide_row_bytes))
+        chunk_rows = min(_MOST_CHUNK_ROWS, 1 << fitting.bit_length() - 1)
+
+        def chunks() -> Batches:
+            while batches := list(cursor.read(chunk_rows)):
+                yield (chunk := concat(batches))
+                trace.pulse(chunk.num_rows)
+
+        return self._widening(apply_checked(self.steps, chunks(), trace), trace)
+
+    def _widening(self, batches: Batches, trace: Trace) -> Batches:
+        """Each batch has the types of all before it, so a conflict shows at once."""
+        seen: list[tuple[str, pa.Schema]] = []
+        schema = None
+        for batch in batches:
+            if self.wanted is not None:
+                batch = batch.select(
+                    [*(n for n in batch.schema.names if n in self.wanted), *hidden_names(batch.schema)]
+                )
+            if not any(batch.schema.equals(each) for _, each in seen):
+                seen.append((place_in(batch, trace)(0), batch.schema))
+                schema = self.unify(seen)
+            try:
+                yield conform(batch, schema)
+            except pa.ArrowInvalid:
+                yield batch  # Reading it back says what would be lost.
+
+    def unify(self, schemas: Sequence[tuple[str, pa.Schema]]) -> pa.Schema:
+        try:
+            return unify_schemas(schemas)
+        except TypeConflictError as conflict:
+            raise ShardwellError(f"{self.label} {conflict_error(conflict)}") from None
+
+
+@dataclass(frozen=True)
+class Unit:
+    program: Program
+    slices: Sequence[Slice]
+    path: str
+
+    def __call__(self, pulse: Pulse) -> Result:
+        trace = Trace(pulse, self.program.places)
+        with self._noting_row(trace):
+            streams = stage(self.path, self.program.run(self.slices, trace))
+        files = [self.path]
+        if trace.rejected:
+            files.append(f"{self.path}.rejected")
+            with new_file(files[1]) as draft:
+                Path(draft).write_text("".join(json.dumps(record) + "\n" for record in trace.rejected), "ascii")
+        keys = [
+            step.call.function.resident_key if isinstance(step, FunctionStep) else "" for step in self.program.steps
+        ]
+        rejections = [trace.rejections[key] for key in keys]
+        return Result({"streams": streams, "rejections": rejections, "seconds": trace.seconds("writing")}, files)
+
+    def last_row(self) -> int | None:
+        """The id of the row in hand when the unit's process died."""
+        with suppress(OSError, struct.error):
+            (row_id,) = _ID.unpack(Path(self._note).read_bytes())
+            return None if row_id == (1 << 64) - 1 else int(row_id)
+        return None
+
+    @property
+    def _note(self) -> str:
+        return f"{self.path}.row.part"
+
+    @contextmanager
+    def _noting_row(self, trace: Trace) -> Iterator[None]:
+        """In a mapped file, which costs nothing for each row and outlasts a crash."""
+        with writing(self._note):
+            Path(self._note).write_bytes(b"\xff" * _ID.size)
+            with open(self._note, "r+b") as file:
+                mapped = mmap.mmap(file.fileno(), _ID.size)
+        with mapped, memoryview(mapped).cast("Q") as trace.in_hand:
+            yield
+        remove(self._note)

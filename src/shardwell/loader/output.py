@@ -1,0 +1,73 @@
+"""Makes batches of rows, in the form that the user asked for."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from shardwell import extras
+from shardwell.batches.ids import visible_names
+from shardwell.batches.restore import Categories
+from shardwell.errors import ArgumentError
+from shardwell.jobs.looking import restore_table
+from shardwell.loader.collate import Collator
+
+
+@dataclass(frozen=True)
+class Output:
+    batch_format: str
+    pad_lists: bool
+    pad_value: float
+    collate: Callable[[Any], Any] | None
+    device: Any
+
+    def __post_init__(self) -> None:
+        if self.collate is not None and not callable(self.collate):
+            raise ArgumentError(f"collate must be a function of a batch; got {self.collate!r}.")
+        if self.batch_format == "torch" or self.device is not None:
+            torch = _torch()
+            if self.device is not None:
+                if self.batch_format != "torch" and not self.collate:
+                    raise ArgumentError('device moves tensors, so it needs batch_format="torch".')
+                try:
+                    torch.device(self.device)
+                except (RuntimeError, TypeError) as error:
+                    raise ArgumentError(f"device={self.device!r} names no torch device: {error}") from None
+
+    def batches(
+        self, rows: pa.RecordBatch, edges: Sequence[int], schema: pa.Schema | None, categories: Categories
+    ) -> Iterable[Any]:
+        """The part that can run ahead, on any thread."""
+        if self.batch_format != "arrow":
+            to_tensor = _torch().from_numpy if self.batch_format == "torch" else None
+            return Collator(self.pad_lists, self.pad_value, to_tensor)(rows, edges)
+        schema = rows.select(visible_names(rows.schema)).schema if schema is None else schema
+        # Joining nothing to it makes a copy, which holds on to no more than its own rows.
+        (block,) = restore_table([pa.concat_batches([rows, rows.slice(0, 0)])], schema, categories).to_batches()
+        return [block.slice(start, stop - start) for start, stop in itertools.pairwise(edges)]
+
+    def hand_over(self, batch: Any) -> Any:
+        """The part that runs in the training loop's own thread."""
+        if self.collate:
+            batch = self.collate(batch)
+        return batch if self.device is None else _moved(batch, _torch().device(self.device), _torch().Tensor)
+
+
+def _torch() -> Any:
+    return extras.require("torch", extra="torch", feature='batch_format="torch"')
+
+
+def _moved(value: Any, device: Any, tensor: type) -> Any:
+    if isinstance(value, tensor):
+        source: Any = value
+        # A copy from pinned memory runs while the CPU goes on. Torch keeps the pinned block until it is done.
+        pins = device.type == "cuda" and source.device.type == "cpu"
+        return (source.pin_memory() if pins else source).to(device, non_blocking=pins)
+    if isinstance(value, Mapping):
+        return {key: _moved(each, device, tensor) for key, each in value.items()}
+    if isinstance(value, list | tuple) and value and not isinstance(value[0], str | bytes):
+        items = [_moved(each, device, tensor) for each in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return value

@@ -1,0 +1,97 @@
+"""Decodes windows on threads, one ahead of the one that is being served."""
+
+import itertools
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+import pyarrow as pa
+
+from shardwell.batches.ranges import Dealt, KeyRanges
+from shardwell.batches.streams import gather_bytes
+from shardwell.engines.base import Pulse
+from shardwell.jobs.bookmark import Bookmarks, Slice, slices_of
+from shardwell.jobs.scan import even_runs
+from shardwell.loader.feed import Feed
+from shardwell.loader.order import Order, Range, Visit
+from shardwell.loader.padding import padded_row_bytes
+from shardwell.loader.sizing import Sizing
+from shardwell.loader.window import Chunk, Window
+from shardwell.steps.base import apply_steps
+from shardwell.steps.trace import Trace
+from shardwell.storage.atomic import writing
+from shardwell.units import ceil_div
+
+_MOST_RANGES = 4096
+_ROWS_PER_RANGE = 16
+
+
+class WindowReader:
+    def __init__(self, feed: Feed, order: Order, sizing: Sizing, pulse: Pulse) -> None:
+        self._feed, self._order, self._sizing, self._pulse = feed, order, sizing, pulse
+        self._bookmarks = Bookmarks()
+        self._room = 0
+        self._lock = threading.Lock()
+
+    def windows(self, ranges: Sequence[Range]) -> Iterator[tuple[Window, list[Visit]]]:
+        """Each window with the visits to it. The caller must let go of one before it asks for the next."""
+        by_window = (
+            list(visits) for _, visits in itertools.groupby(self._order.visits(ranges), lambda visit: visit[:2])
+        )
+        with thread_pool(self._sizing.threads) as pool:
+            visits = next(by_window, None)
+            reading = self._start(pool, visits[0]) if visits else []
+            while visits:
+                ready = [(Window([chunk for future in reading for chunk in future.result()], self._order), visits)]
+                visits = next(by_window, None)
+                reading = self._start(pool, visits[0]) if visits else []
+                yield ready.pop()
+
+    def _start(self, pool: Executor, visit: Visit) -> list[Future[list[Chunk]]]:
+        scan, rows = self._order.scan, visit.window_stop - visit.window_start
+        slices = slices_of(scan, visit.window_start, visit.window_stop)
+        self._bookmarks.keep_only(slices[0][0])
+        self._room = self._sizing.window_bytes
+        ranges = KeyRanges(min(_MOST_RANGES, ceil_div(rows, _ROWS_PER_RANGE)))
+        tasks = ceil_div(int(rows * self._sizing.row_bytes), self._sizing.chunk_bytes)
+        runs = even_runs([last - first for *_, first, last in slices], tasks)
+        return [pool.submit(self._decode, slices[first:last], ranges) for first, last in runs]
+
+    def _decode(self, slices: Sequence[Slice], ranges: KeyRanges) -> list[Chunk]:
+        hasher, trace = self._order.hasher, Trace(self._pulse)
+        batches = self._bookmarks.read(slices, self._feed.columns, self._sizing.pace(), trace)
+        chunks = gather_bytes(apply_steps(self._feed.stages.filters, batches, trace), self._sizing.chunk_bytes)
+        return [self._keep(ranges.deal(batch, hasher) if hasher else Dealt.whole(batch)) for batch in chunks]
+
+    def _keep(self, dealt: Dealt) -> Chunk:
+        """If a window's rows are wider than measured, the order holds and the disk takes the rest."""
+        with self._lock:
+            self._room -= dealt.batch.nbytes
+            fits = self._room >= 0
+        return Chunk(dealt if fits else replace(dealt, batch=_mapped(dealt.batch)), padded_row_bytes(dealt.batch))
+
+
+def _mapped(batch: pa.RecordBatch) -> pa.RecordBatch:
+    with writing(tempfile.gettempdir()):
+        descriptor, path = tempfile.mkstemp(prefix="_shardwell-")
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(batch.serialize())
+            with pa.memory_map(path) as mapped:
+                return pa.ipc.read_record_batch(mapped.read_buffer(), batch.schema)
+        finally:
+            with suppress(OSError):  # The mapping outlives the name. Windows refuses, and cleans up later.
+                os.remove(path)
+
+
+@contextmanager
+def thread_pool(threads: int) -> Iterator[Executor]:
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="shardwell-loader")
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,111 @@
+"""Where a Loader stands, and the small JSON that says so."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+import xxhash
+
+from shardwell.errors import ShardwellError
+from shardwell.formats.manifest import check_version
+from shardwell.jobs.plan import Plan
+from shardwell.loader.order import Range
+from shardwell.loader.schedule import Deal
+from shardwell.steps.functions.step import FunctionStep
+
+FORMAT_VERSION = 1
+_VERSION_KEY = "shardwell_loader_version"
+
+
+class Mark(NamedTuple):
+    """Where rows cannot be counted: a window, a row of it, and how many rows that came of those were served."""
+
+    window_start: int
+    offset: int
+    skip: int
+
+
+@dataclass(frozen=True)
+class Course:
+    """One epoch, or what was left of it when the deal last changed."""
+
+    epoch: int
+    deal: Deal
+    window_rows: int | None
+    """None where neither the order nor a mark depends on it."""
+    pool_rows: int | None
+    lanes: int
+    counts_filters: bool
+    ranges: tuple[Range, ...] | None = None
+    """None for all of it."""
+
+
+@dataclass
+class Position:
+    course: Course
+    step: int = 0
+    """Batches handed over."""
+    mark: Mark | None = None
+
+
+def subject_of(plan: Plan, seed: int | None, bucket_by: str | None) -> dict[str, Any]:
+    """What a position means nothing without. A function's code may change, as augmentation does."""
+    steps = [[step.name, None if isinstance(step, FunctionStep) else step.settings()] for step in plan.steps]
+    names = ", ".join(step.name for step in plan.steps)
+    return {
+        "files": len(plan.source.paths),
+        "rows": sum(piece.rows for piece in plan.source.pieces),
+        "content": plan.source.fingerprint(),
+        "steps": f"[{names}] #{xxhash.xxh32_hexdigest(json.dumps(steps).encode())}",
+        "shuffle": seed is not None,
+        "seed": seed,
+        "bucket_by": bucket_by,
+    }
+
+
+def to_state(position: Position, subject: Mapping[str, Any]) -> dict[str, Any]:
+    course = asdict(position.course)
+    state = {
+        _VERSION_KEY: FORMAT_VERSION,
+        **subject,
+        **course.pop("deal"),
+        **course,
+        "step": position.step,
+        "mark": position.mark,
+    }
+    return dict(json.loads(json.dumps(state)))
+
+
+def from_state(state: Mapping[str, Any], subject: Mapping[str, Any]) -> Position:
+    try:
+        check_version("the loader state", state[_VERSION_KEY], FORMAT_VERSION)
+        changes = [
+            f"{key} was {state[key]} and is now {value}" for key, value in subject.items() if state[key] != value
+        ]
+        deal = Deal(_count(state["world_size"], 1), _count(state["batch_size"], 1), state["even"], state["drop_last"])
+        ranges = state["ranges"] and tuple((_count(start), _count(stop, start)) for start, stop in state["ranges"])
+        window, pool = (state[key] and _count(state[key]) for key in ("window_rows", "pool_rows"))
+        course = Course(
+            _count(state["epoch"]), deal, window, pool, _count(state["lanes"], 1), state["counts_filters"], ranges
+        )
+        position = Position(course, _count(state["step"]), state["mark"] and Mark(*map(_count, state["mark"])))
+    except (KeyError, TypeError, ValueError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ShardwellError(f"this is not a Loader's state: {cause}. Pass what state_dict() returned.") from None
+    if changes:
+        raise mismatch("; ".join(changes))
+    return position
+
+
+def mismatch(change: str) -> ShardwellError:
+    return ShardwellError(
+        f"the state belongs to other data or another order: {change}.\n"
+        "Load it into a Loader like the one that saved it, or begin an epoch afresh with set_epoch."
+    )
+
+
+def _count(value: object, least: int = 0) -> int:
+    if not isinstance(value, int) or value < least:
+        raise ValueError(f"{value!r} stands where a number of at least {least} belongs")
+    return value

@@ -1,0 +1,1 @@
+"""Steps that call users' own Python code."""

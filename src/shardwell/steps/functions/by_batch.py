@@ -1,0 +1,141 @@
+"""`map_batches` and `flat_map_batches`: one call for each batch."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sized
+from dataclasses import dataclass
+from typing import Any, Literal, Self, get_args
+
+import numpy as np
+import pyarrow as pa
+
+from shardwell.arguments import one_of, whole_number
+from shardwell.batches.buffers import from_numpy
+from shardwell.batches.ids import ID, ORIGIN, Hasher, ids_of, origins_of
+from shardwell.batches.streams import Batches, Cursor
+from shardwell.batches.unify import concat_unified
+from shardwell.errors import ShardwellError
+from shardwell.steps.base import Rows
+from shardwell.steps.functions.inputs import as_batch, as_format, is_same
+from shardwell.steps.functions.outputs import ReturnError, kind_of
+from shardwell.steps.functions.step import Call, FunctionStep, place_in
+from shardwell.steps.functions.user_function import user_traceback
+from shardwell.steps.trace import Trace
+
+BatchFormat = Literal["numpy", "arrow", "pandas", "python"]
+
+
+@dataclass(frozen=True)
+class BatchStep(FunctionStep):
+    batch_size: int
+    batch_format: str
+
+    @classmethod
+    def of(cls, call: Call, batch_size: object, batch_format: object) -> Self:
+        return cls(
+            call,
+            whole_number("batch_size", batch_size, least=1),
+            one_of("batch_format", batch_format, get_args(BatchFormat)),
+        )
+
+    def settings(self) -> dict[str, Any]:
+        return {**super().settings(), "batch_size": self.batch_size, "batch_format": self.batch_format}
+
+    def run(self, batches: Batches, trace: Trace) -> Batches:
+        cursor = Cursor(batches)
+        while chunks := list(cursor.read(self.batch_size)):
+            batch = concat_unified([(place_in(chunk, trace)(0), chunk) for chunk in chunks])
+            for rows, result in self._results(batch, trace):
+                yield self.finish(rows, _columns(result, place_in(rows, trace)(0)), trace)
+
+    def finish(self, batch: pa.RecordBatch, returned: Mapping[str, Any], trace: Trace) -> pa.RecordBatch:
+        raise NotImplementedError
+
+    def _results(self, batch: pa.RecordBatch, trace: Trace) -> Iterator[tuple[pa.RecordBatch, Any]]:
+        """A batch that fails is halved until the rows at fault stand alone."""
+        call, given = self.call.function.call, as_batch(self.given(batch), self.batch_format)
+        trace.in_hand[0] = int(origins_of(batch)[0])
+        try:
+            result = call(given)
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - reported with its row.
+            failure = error
+        else:
+            yield batch, result
+            return
+        if batch.num_rows == 1 or isinstance(failure, MemoryError | SystemExit):
+            self.failed(failure, batch, 0, trace)
+            return
+        halves = (batch.slice(0, batch.num_rows // 2), batch.slice(batch.num_rows // 2))
+        results = (each for half in halves for each in self._results(half, trace))
+        if self.call.skips:
+            yield from results
+            return
+        for _ in results:
+            pass
+        raise ShardwellError(
+            f"{self.label} failed on the batch of {batch.num_rows} rows that begins at {place_in(batch, trace)(0)}, "
+            f"though on neither half of it:\n{user_traceback(failure)}"
+        ) from failure
+
+
+@dataclass(frozen=True)
+class MapBatches(BatchStep):
+    name = "map_batches"
+
+    def finish(self, batch: pa.RecordBatch, returned: Mapping[str, Any], trace: Trace) -> pa.RecordBatch:
+        place, columns = place_in(batch, trace), {}
+        for name, values in returned.items():
+            if len(values) != batch.num_rows:
+                raise ReturnError(
+                    f'returned {len(values)} values in column "{name}" for the batch of {batch.num_rows} rows that '
+                    f"begins at {place(0)}.\nReturn one for each row, or use flat_map_batches to change their number."
+                )
+            # A column that is handed back as it came keeps its exact type.
+            is_old = self.batch_format != "arrow" and name in batch.schema.names
+            if not (is_old and is_same(values, as_format(batch.column(name), self.batch_format))):
+                columns[name] = self.column(name, values, batch.schema, place)
+        return self.merged(batch, columns)
+
+
+@dataclass(frozen=True)
+class FlatMapBatches(BatchStep):
+    name = "flat_map_batches"
+    rows = Rows.UNKNOWN
+
+    def schema(self, before: pa.Schema) -> pa.Schema | None:
+        return None if self.call.declared is None else pa.schema(self.call.declared)
+
+    def finish(self, batch: pa.RecordBatch, returned: Mapping[str, Any], trace: Trace) -> pa.RecordBatch:
+        lengths = {name: len(values) for name, values in returned.items()}
+        where = f"the batch that begins at {place_in(batch, trace)(0)}"
+        if len(set(lengths.values())) > 1:
+            raise ReturnError(f"returned columns of unequal lengths for {where}: {lengths}.\nGive all one length.")
+        rows = max(lengths.values(), default=0)
+        ids = Hasher.of(self.name, int(ids_of(batch)[0]))(np.arange(rows, dtype=np.uint64))
+        made = pa.record_batch({ID: from_numpy(ids), ORIGIN: from_numpy(np.full(rows, origins_of(batch)[0]))})
+        before = batch.schema if self.call.declared is None else made.schema
+        columns = {name: self.column(name, each, before, lambda _: where) for name, each in returned.items() if rows}
+        return self.merged(made, columns)
+
+
+def _columns(result: Any, first_row: str) -> Mapping[str, Any]:
+    pandas = sys.modules.get("pandas")
+    if isinstance(result, pa.Table | pa.RecordBatch):
+        return dict(zip(result.schema.names, result.columns, strict=True))
+    if pandas and isinstance(result, pandas.DataFrame):
+        return dict(result.items())
+    if not isinstance(result, Mapping):
+        raise ReturnError(
+            f"returned {kind_of(result)} for the batch that begins at {first_row}.\n"
+            'Return a dict of columns, as in {"y": values}, a DataFrame or an Arrow table.'
+        )
+    for name, values in result.items():
+        if (
+            isinstance(values, str | bytes | Mapping | set)
+            or not isinstance(values, Sized)
+            or getattr(values, "ndim", 1) == 0
+        ):
+            raise ReturnError(
+                f'returned one {type(values).__name__} as column "{name}" for the batch that begins at {first_row}.\n'
+                "Return a list or an array, with a value for each row."
+            )
+    return result

@@ -1,0 +1,186 @@
+"""What all steps that call a user's function share: their options, their errors and their output's schema."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypedDict
+
+import pyarrow as pa
+
+from shardwell.arguments import known_options, one_of, require_columns, whole_number
+from shardwell.batches.ids import HIDDEN_PREFIX, ORIGIN, hidden_names, origins_of, visible_names
+from shardwell.batches.json_values import json_values
+from shardwell.batches.streams import Batches
+from shardwell.batches.types import parse_types
+from shardwell.batches.unify import TypeConflictError
+from shardwell.errors import ArgumentError, ShardwellError
+from shardwell.sources.base import Columns
+from shardwell.steps.base import Rows, StreamStep
+from shardwell.steps.functions.outputs import Place, ReturnError, conflict_error, to_column, wants_lists
+from shardwell.steps.functions.user_function import UserFunction, user_traceback
+from shardwell.steps.trace import Trace
+from shardwell.storage.files import checksum
+from shardwell.storage.listing import local_path, walk
+
+_LARGEST_VALUE_RECORDED = 1000
+
+
+class FunctionOptions(TypedDict, total=False):
+    """What every step that calls a function takes."""
+
+    schema: Mapping[str, Any] | pa.Schema | None
+    on_error: Literal["raise", "skip"]
+    max_errors: int | None
+    depends_on: Sequence[str | os.PathLike[str]]
+    init_kwargs: Mapping[str, Any] | None
+
+
+class Typed:
+    """A function of Shardwell's own, which knows its columns."""
+
+    reads: tuple[str, ...] = ()
+
+    def returns(self) -> dict[str, pa.DataType] | None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Call:
+    function: UserFunction
+    declared: Mapping[str, pa.DataType] | None
+    reads: Columns
+    skips: bool
+    max_errors: int | None
+    depends_on: tuple[str, ...]
+
+    @classmethod
+    def of(cls, step: str, function: object, options: FunctionOptions) -> Self:
+        known_options(step, options, FunctionOptions.__annotations__)
+        schema, max_errors, paths = options.get("schema"), options.get("max_errors"), options.get("depends_on") or ()
+        skips = one_of("on_error", options.get("on_error", "raise"), ("raise", "skip")) == "skip"
+        if max_errors is not None and not skips:
+            raise ArgumentError('max_errors limits skipped rows, so it needs on_error="skip".')
+        depends_on = [
+            os.path.abspath(local_path(p)) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)
+        ]
+        for path in depends_on:
+            if not os.path.exists(path):
+                raise ArgumentError(f"depends_on names {path}, which does not exist.")
+        typed = function if isinstance(function, Typed) else None
+        return cls(
+            UserFunction(step, function, options.get("init_kwargs")),
+            parse_types("schema", schema) if schema is not None else typed.returns() if typed else None,
+            typed.reads if typed else None,
+            skips,
+            None if max_errors is None else whole_number("max_errors", max_errors),
+            tuple(depends_on),
+        )
+
+
+@dataclass(frozen=True)
+class FunctionStep(StreamStep):
+    """Its input batches may differ in their types, and so may its output's."""
+
+    call: Call
+
+    @property
+    def label(self) -> str:
+        return self.call.function.label
+
+    @property
+    def rows(self) -> Rows:
+        return Rows.UNKNOWN if self.call.skips else Rows.KEPT
+
+    @property
+    def changes(self) -> Columns:
+        return None
+
+    def schema(self, before: pa.Schema) -> pa.Schema | None:
+        require_columns(self.label, self.call.reads or (), before.names)
+        if self.call.declared is None:
+            return None
+        return pa.schema(dict(zip(before.names, before.types, strict=True)) | dict(self.call.declared))
+
+    def needs(self, wanted: Columns) -> Columns:
+        return None
+
+    def settings(self) -> dict[str, Any]:
+        declared = self.call.declared
+        files = [path for top in self.call.depends_on for path in walk(top, is_leaf=lambda _: False)]
+        return {
+            **self.call.function.fingerprint,
+            "depends_on": {path: checksum(path, lambda: None) for path in files},
+            "on_error": "skip" if self.call.skips else "raise",
+            "schema": None if declared is None else {name: str(each) for name, each in declared.items()},
+        }
+
+    def apply(self, batches: Batches, trace: Trace) -> Batches:
+        try:
+            try:
+                yield from self.run(batches, trace)
+            except TypeConflictError as conflict:
+                raise conflict_error(conflict) from None
+        except ReturnError as error:
+            raise ShardwellError(f"{self.label} {error}") from error.__cause__
+
+    def run(self, batches: Batches, trace: Trace) -> Batches:
+        raise NotImplementedError
+
+    def given(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """The columns that the function gets."""
+        return batch.select(self.call.reads or visible_names(batch.schema))
+
+    def failed(self, error: BaseException, batch: pa.RecordBatch, row: int, trace: Trace) -> None:
+        """Raises, or sets the row aside. Running out of memory is no fault of the row."""
+        if not self.call.skips or isinstance(error, MemoryError | SystemExit):
+            hint = (
+                "" if self.call.skips else '\nFix the function or the row, or set such rows aside with on_error="skip".'
+            )
+            where = place_in(batch, trace)(row)
+            raise ShardwellError(f"{self.label} failed on {where}:\n{user_traceback(error)}{hint}") from error
+        path, number = trace.places.locate(int(origins_of(batch)[row]))
+        cells = {name: batch.column(name).slice(row, 1) for name in visible_names(batch.schema)}
+        record = {
+            "file": path,
+            "row": number,
+            "step": self.label,
+            "error": f"{type(error).__name__}: {error}",
+            "values": {
+                name: json_values(cell)[0] for name, cell in cells.items() if cell.nbytes <= _LARGEST_VALUE_RECORDED
+            },
+        }
+        trace.rejected.append(record)
+        trace.rejections[self.call.function.resident_key] += 1
+        self.check_rejections(trace.rejections[self.call.function.resident_key], record)
+
+    def check_rejections(self, count: int, record: Mapping[str, Any]) -> None:
+        if self.call.max_errors is not None and count > self.call.max_errors:
+            raise ShardwellError(
+                f"{self.label} failed on more than max_errors={self.call.max_errors} rows, among them "
+                f"row {record['row']} of {record['file'] or 'the table'}: {record['error']}\n"
+                "Fix the cause, or raise max_errors: finished work is kept."
+            )
+
+    def column(self, name: object, values: Any, before: pa.Schema, place: Place) -> pa.Array:
+        """One returned column, as Arrow. `before` has the columns that it may replace."""
+        if not isinstance(name, str) or name.startswith(HIDDEN_PREFIX):
+            raise ReturnError(f"returned the key {name!r}, which is no name for a column. Use a string of your own.")
+        replaced = before.field(name).type if name in before.names else None
+        declared = None if self.call.declared is None else self.call.declared.get(name, replaced)
+        if self.call.declared is not None and declared is None:
+            raise ReturnError(f'returned the column "{name}", which its schema= lacks. Declare all that it adds.')
+        return to_column(name, values, place, as_lists=wants_lists(declared, replaced), declared=declared)
+
+    def merged(self, batch: pa.RecordBatch, returned: Mapping[str, pa.Array]) -> pa.RecordBatch:
+        columns = {name: batch.column(name) for name in visible_names(batch.schema)}
+        for name in self.call.declared or ():
+            column = returned.get(name, columns.get(name, pa.nulls(batch.num_rows)))
+            columns[name] = self.column(name, column, batch.schema, lambda _: "its input")
+        return pa.record_batch(
+            columns | dict(returned) | {name: batch.column(name) for name in hidden_names(batch.schema)}
+        )
+
+
+def place_in(batch: pa.RecordBatch, trace: Trace) -> Place:
+    made = "a row made from the batch that begins at " if ORIGIN in batch.schema.names else ""
+    return lambda row: made + trace.places.describe(int(origins_of(batch)[min(row, batch.num_rows - 1)]))

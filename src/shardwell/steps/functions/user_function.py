@@ -1,0 +1,108 @@
+"""A user's function or class, in a form that can travel to a worker."""
+
+import functools
+import importlib.machinery
+import inspect
+import pickle
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import cloudpickle
+
+from shardwell.errors import ArgumentError, ShardwellError
+from shardwell.steps.functions.fingerprint import fingerprint
+from shardwell.steps.trace import Resident
+
+
+class UserFunction(Resident):
+    """A snapshot, taken when the step is added. A class is built at first use, once in each process."""
+
+    def __init__(self, step: str, function: object, init_kwargs: Mapping[str, Any] | None) -> None:
+        super().__init__()
+        inner = function.func if isinstance(function, functools.partial) else function
+        self.label = f"{step}({getattr(inner, '__name__', type(inner).__name__)})"
+        _check(self.label, function, init_kwargs)
+        self.fingerprint = fingerprint(function, init_kwargs or {})
+        self._pickled = _pickle(self.label, inner, (function, dict(init_kwargs or {})))
+
+    @functools.cached_property
+    def call(self) -> Callable[[Any], Any]:
+        try:
+            function, init_kwargs = pickle.loads(self._pickled)
+        except Exception as error:
+            raise ShardwellError(
+                f"{self.label} cannot be loaded in a worker process:\n{user_traceback(error)}\n"
+                "Define it in a module that can be imported, or pass workers=0 to run it in this process."
+            ) from error
+        try:
+            call: Callable[[Any], Any] = function(**init_kwargs) if isinstance(function, type) else function
+        except Exception as error:
+            raise ShardwellError(f"{self.label} could not be built:\n{user_traceback(error)}") from error
+        return call
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "call"}
+
+
+def user_traceback(error: BaseException) -> str:
+    """Without the frame of ours that made the call."""
+    frames = error.__traceback__.tb_next if error.__traceback__ else None
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+def _check(label: str, function: object, init_kwargs: Mapping[str, Any] | None) -> None:
+    if not callable(function):
+        raise ArgumentError(f"{label} takes a function or a class; got {function!r}.")
+    if not isinstance(function, type):
+        if init_kwargs:
+            raise ArgumentError(f"{label}: init_kwargs is for a class. Pass the class, or use functools.partial.")
+        _check_signature(f"{label} must take one argument, the row or the batch", function, None)
+    elif not any("__call__" in vars(base) for base in function.__mro__):
+        raise ArgumentError(f"{label}: the class has no __call__. Give it one that takes the row or the batch.")
+    else:
+        _check_signature(f"{label} cannot be built with these init_kwargs", function, **(init_kwargs or {}))
+
+
+def _check_signature(complaint: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+    try:
+        signature = inspect.signature(function)
+    except (ValueError, TypeError):
+        return  # Some built-in callables have none.
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise ArgumentError(f"{complaint}: {error}.") from None
+
+
+def _pickle(label: str, function: object, payload: object) -> bytes:
+    module = sys.modules.get(getattr(function, "__module__", None) or "")
+    by_value = module and not _is_importable(module.__name__) and module.__name__ not in _registered()
+    if by_value:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(payload))
+    except Exception as error:
+        raise ArgumentError(
+            f"{label} cannot be sent to a worker process: {error}.\n"
+            "Make it a class that opens files, connections and locks in __init__, and pass the class, not an instance."
+        ) from error
+    finally:
+        if by_value:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _registered() -> set[str]:
+    return set(cloudpickle.list_registry_pickle_by_value())
+
+
+def _is_importable(name: str) -> bool:
+    """False for a module that was loaded from a path: a worker would not find it by name."""
+    top = name.partition(".")[0]
+    if top == "__main__":
+        return True  # Cloudpickle always sends its functions whole.
+    found = importlib.machinery.PathFinder.find_spec(top)
+    if found is None:
+        return any(finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    return found.origin == getattr(sys.modules.get(top), "__file__", None)

@@ -1,0 +1,79 @@
+"""What steps tell the task that runs them: where the time goes, which row is in hand, and which rows were rejected."""
+
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from shardwell.batches.ids import split_id
+from shardwell.batches.streams import Batches
+
+
+class Resident:
+    """Large or costly to build, so it is sent to each worker process once and stays there."""
+
+    def __init__(self) -> None:
+        self.resident_key = uuid.uuid4().hex
+
+
+class Places(Resident):
+    """Turns a row's id back into its file and number."""
+
+    def __init__(self, paths: Mapping[int, str]) -> None:
+        super().__init__()
+        self._paths = paths
+
+    def locate(self, row_id: int) -> tuple[str | None, int]:
+        file_index, row = split_id(row_id)
+        return self._paths.get(file_index), row
+
+    def describe(self, row_id: int) -> str:
+        path, row = self.locate(row_id)
+        return f"row {row} of {path or 'the table'}"
+
+
+_NO_PLACES = Places({})
+
+
+class Trace:
+    """Belongs to one task, on one thread."""
+
+    def __init__(self, pulse: Callable[[int], None] = lambda _: None, places: Places | None = None) -> None:
+        self.pulse = pulse
+        self.places = places or _NO_PLACES
+        self.in_hand: memoryview | list[int] = [0]
+        """Item 0 is the id of the row that a user's function was last given."""
+        self.rejected: list[dict[str, Any]] = []
+        self.rejections: Counter[str] = Counter()
+        self._seconds: dict[str, float] = {}
+        self._activity = ""
+        self._since = time.perf_counter()
+
+    def timed(self, activity: str, batches: Iterable[pa.RecordBatch]) -> Batches:
+        """Charges the making of each batch to `activity`, less the time of timed streams that feed it."""
+        stream = iter(batches)
+        while True:
+            outer = self._switch(activity)
+            try:
+                batch = [next(stream, None)]
+            finally:
+                self._switch(outer)
+            if batch[0] is None:
+                return
+            yield batch.pop()
+
+    def seconds(self, rest: str) -> dict[str, float]:
+        """By activity. What was not timed is charged to `rest`."""
+        self._switch("")
+        seconds = dict(self._seconds)
+        seconds[rest] = seconds.pop("") + seconds.get(rest, 0)
+        return seconds
+
+    def _switch(self, activity: str) -> str:
+        now = time.perf_counter()
+        self._seconds[self._activity] = self._seconds.get(self._activity, 0) + now - self._since
+        outer, self._activity, self._since = self._activity, activity, now
+        return outer

@@ -1,0 +1,48 @@
+"""A job with every stage, which kills itself just before its Nth change to the disk.
+
+killed_job.py FOLDER N WORKERS START: changes are counted from the START, "job" or "commit".
+"""
+
+import itertools
+import os
+import signal
+import sys
+
+import shardwell as sw
+from shardwell.jobs import budget, output, shards, shuffle
+
+folder, last_change, workers = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+budget.LEAST_BLOCK_BYTES = budget.USEFUL_BLOCK_BYTES = 2000
+budget.FRAGMENT_COLUMN_BYTES, shuffle.BLOCK_BYTES, shuffle.MOST_RANGES, shards.LEAST_TASK_BYTES = 16, 20_000, 2, 1000
+changes, is_counting, commit = itertools.count(1), sys.argv[4] == "job", output.Draft.commit
+
+
+def counted_commit(*arguments):
+    global is_counting
+    is_counting = True
+    commit(*arguments)
+
+
+def deadly(change):
+    def counted(*arguments, **options):
+        if is_counting and next(changes) == last_change:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return change(*arguments, **options)
+
+    return counted
+
+
+def note(batch):
+    with open(f"{folder}/calls", "a") as calls:
+        calls.write(f"{batch['id'][0]}\n")
+    assert 13 not in batch["id"]
+    return {"text": [f"{each:0200}" for each in batch["id"]]}
+
+
+os.fsync, os.replace, os.remove, os.unlink, os.rmdir = map(
+    deadly, (os.fsync, os.replace, os.remove, os.unlink, os.rmdir)
+)
+output.Draft.commit = counted_commit
+dataset = sw.read(f"{folder}/in").shuffle(1).map_batches(note, 100, on_error="skip").shuffle(2)
+dataset.write(f"{folder}/out", 1, overwrite=True, workers=workers, memory=320_000, progress=True)
+print(next(changes) - 1)
