@@ -11,6 +11,7 @@ from benchmarks.measure import Report
 PANELS = {
     "shard": ("Shuffle 4M rows: seconds (lower is better)", "seconds", 1, ("Shardwell", "Copy, no shuffle", "DuckDB")),
     "load": ("Load into torch: million rows/s (higher is better)", "rows_per_s", 1e-6, ("Shardwell", "datasets")),
+    "images": ("Pictures into shards: seconds (lower is better)", "seconds", 1, ("Shardwell", "datasets")),
 }
 
 

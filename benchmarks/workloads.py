@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 DATA = Path(__file__).parent / "data"
 OUT = DATA / "out"
 TABLE_ROWS = 4_000_000
+_PICTURES = Path("/usr/share/doc/opencv-doc")
 _FLOAT_COLUMNS = 16
 _LABELS = 100
 _LONGEST_LIST = 64
@@ -21,7 +22,7 @@ def clear_output() -> None:
     shutil.rmtree(OUT, ignore_errors=True)
 
 
-def kept(name: str, make: Callable[[Path], None]) -> Path:
+def kept(name: str, make: Callable[[Path], object]) -> Path:
     folder = DATA / name
     if not folder.exists():
         draft = DATA / f"{name}.draft"
@@ -44,6 +45,18 @@ def table(rows: int = TABLE_ROWS, files: int = 32, row_group: int = 32_768) -> P
             pq.write_table(_table_rows(start, stop, rows), path, row_group_size=row_group)
 
     return kept(f"table-{rows}-{files}-{row_group}", make)
+
+
+def pictures(count: int | None = None) -> Path:
+    """A table of the paths of the PNG and JPEG files in OpenCV's manual."""
+
+    def make(folder: Path) -> None:
+        paths = sorted(str(path) for path in _PICTURES.rglob("*") if path.suffix.lower() in (".jpg", ".png"))[:count]
+        if not paths:
+            raise SystemExit(f"There are no pictures in {_PICTURES}. Run: apt-get install opencv-doc")
+        pq.write_table(pa.table({"path": paths, "label": np.arange(len(paths)) % 10}), folder / "paths.parquet")
+
+    return kept(f"pictures-{count or 'all'}", make)
 
 
 def _table_rows(start: int, stop: int, total: int) -> pa.Table:

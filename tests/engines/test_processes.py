@@ -58,7 +58,11 @@ print(sw.read(pa.table({"x": [1, 2]})).map(lambda row: {"y": helper(row["x"])}).
 
 
 def test_function_typed_at_a_prompt():
-    code = "import pyarrow as pa, shardwell as sw\ndef f(row): return {'y': 1}\nprint(sw.read(pa.table({'x': [1]})).map(f).head().num_columns)"
+    code = """
+import pyarrow as pa, shardwell as sw
+def add(row): return {"y": 1}
+print(sw.read(pa.table({"x": [1]})).map(add).head().num_columns)
+"""
     assert run_python(code) == "2\n"
 
 
@@ -82,6 +86,28 @@ def test_worker_that_always_dies_is_reported_with_its_row(source, die, cause):
     with pytest.raises(sw.ShardwellError, match=rf"{cause} at row 700 of \S+part-0000.parquet, 3 times over"):
         source.shuffle().map(lambda row: die() if row["id"] == 700 else {}).to_arrow(workers=2)
     assert children() == before
+
+
+def test_death_is_noticed_although_a_forked_child_lives_on(source, tmp_path):
+    def forks_and_dies(row):
+        if not os.fork():
+            wait_until((tmp_path / "noticed").exists, seconds=600)
+        os._exit(3)
+
+    try:
+        with pytest.raises(sw.ShardwellError, match="exited with status 3"):
+            source.map(forks_and_dies).to_arrow(workers=1)
+    finally:
+        (tmp_path / "noticed").touch()
+
+
+def test_module_that_changes_after_its_import_is_refused(source, tmp_path, monkeypatch):
+    (tmp_path / "edited.py").write_text("def step(row): return {'y': 1}")
+    monkeypatch.syspath_prepend(tmp_path)
+    mapped = source.map(__import__("edited").step)
+    (tmp_path / "edited.py").write_text("def step(row): return {'y': 222}")
+    with pytest.raises(sw.ShardwellError, match="changed after it was imported"):
+        mapped.head()
 
 
 def test_error_in_one_worker_stops_the_others(source):

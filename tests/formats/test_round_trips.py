@@ -61,7 +61,9 @@ def test_safetensors_and_npy(column_types, rows, shards):
 def test_null_and_empty_lists_and_null_tensors(output_format):
     tensors = pa.array([None, [0.1] * 6, None], TENSOR)
     check_round_trip(
-        pa.table({"a": [None, [], [1]], "b": [[""], None, []], "t": tensors, "n": pa.nulls(3)}), output_format, 1
+        pa.table({"a": [None, [], [1]], "b": [[""], None, []], "t": tensors, "n": pa.nulls(3), "e": [[]] * 3}),
+        output_format,
+        1,
     )
 
 
@@ -165,7 +167,8 @@ def test_truncated_file_is_an_error_not_a_shorter_dataset(tmp_path, output_forma
 
 PEAK = """
 import sys, tracemalloc, numpy as np, pyarrow as pa, google_crc32c, shardwell as sw
-pictures = sw.read(pa.table({"x": range(int(sys.argv[3]))})).map(lambda row: {"x": np.full((100, 100, 3), row["x"] % 256, np.uint8)})
+numbers = sw.read(pa.table({"x": range(int(sys.argv[3]))}))
+pictures = numbers.map(lambda row: {"x": np.full((100, 100, 3), row["x"] % 256, np.uint8)})
 tracemalloc.start()
 written = pictures.write(sys.argv[1] + "/a", 2, sys.argv[2], memory="16MB", workers=0)
 written.shuffle().write(sys.argv[1] + "/b", 2, "npy", memory="16MB")

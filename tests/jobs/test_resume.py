@@ -141,6 +141,10 @@ def test_changed_code_is_refused_and_can_be_forced(unfinished, tmp_path):
     assert result.to_arrow()["y"].to_pylist() == [*range(0, 1800, 2), *[-1] * 100]
 
 
+def test_skipping_errors_may_be_added(unfinished, tmp_path):
+    assert len(unfinished.map(scaled(2, broken=True), on_error="skip").write(tmp_path / "out", workers=0)) == 900
+
+
 def test_overwrite_starts_again(unfinished, tmp_path):
     result = unfinished.map(lambda row: {"y": -1}).write(tmp_path / "out", overwrite=True, workers=0)
     assert set(result.to_arrow()["y"].to_pylist()) == {-1}
@@ -156,9 +160,10 @@ def test_torn_journal_and_lost_scratch_file_cost_only_their_tasks(unfinished, tm
 
 def test_content_of_a_dependency_is_part_of_the_identity(tmp_path, caplog):
     def job():
-        return sw.read(numbered(3)).map(dict.copy, depends_on=[weights]).write(tmp_path / "out", workers=0)
+        return sw.read(numbered(3)).map(dict.copy, depends_on=[weights.parent]).write(tmp_path / "out", workers=0)
 
-    (weights := tmp_path / "weights.pt").write_text("1")
+    (tmp_path / "model").mkdir()
+    (weights := tmp_path / "model" / "_weights.pt").write_text("1")
     job()
     weights.write_text("1")
     job()
@@ -175,7 +180,8 @@ class Model:
     def __init__(self, words, weights): self.words, self.other = words, object()
     def __call__(self, row): return dict(y=row["x"] in {{"a", "b", "c"}} and THRESHOLD)
 words = set("{words}")
-data = sw.read(pa.table(dict(x=["a"]))).map(Model, init_kwargs=dict(words=words, weights=np.ones(3))).map(Model(words, 0))
+data = sw.read(pa.table(dict(x=["a"]))).map(Model(words, 0))
+data = data.map(Model, init_kwargs=dict(words=words, weights=np.ones(3)))
 data.map(functools.partial(lambda row, k: dict(z=len(words)), k=Model)).write(sys.argv[1], workers={workers})  {comment}
 """
 
@@ -190,7 +196,7 @@ def test_identity_is_the_same_in_every_process(tmp_path):
 
     assert run("1") == ""
     assert "already holds" in run("2", workers=1, comment="# A remark.")
-    assert "THRESHOLD (in globals) was 1 and is now 2, but finished work is kept" in run("3", threshold=2)
+    assert "THRESHOLD (in context) was 1 and is now 2, but finished work is kept" in run("3", threshold=2)
     assert "words (in arguments) changed" in run("4", words="abc")
 
 

@@ -1,5 +1,6 @@
 """What goes in and out of users' functions. Most run with workers=0, which is the same code without the wait."""
 
+import datetime
 import json
 import threading
 
@@ -38,6 +39,54 @@ def test_columns_that_are_handed_back_keep_their_types(column_types, form):
     result = run(source.map(lambda row: row) if form == "row" else source.map_batches(lambda batch: batch, 5, form))
     assert result.schema == table.schema
     assert result.to_pylist() == table.to_pylist()
+
+
+def test_flat_map_that_hands_a_batch_back_keeps_its_types():
+    kinds = [pa.int8(), pa.float32(), pa.timestamp("us", "Europe/Paris"), pa.map_(pa.string(), pa.int8())]
+    source = sw.read(table := tables.random_table(kinds, 12, seed=1))
+    assert run(source.flat_map_batches(lambda batch: batch)).equals(table)
+    doubled = run(
+        source.select("c2", "c3").flat_map_batches(lambda batch: {key: each.repeat(2) for key, each in batch.items()})
+    )
+    assert doubled.equals(table.select(["c2", "c3"]).take(np.arange(12).repeat(2)))
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([np.float16(0.75), 0, None], pa.array([0.75, 0, None])),
+        ([pd.Timestamp(1001), None], pa.array([1001, None], pa.timestamp("ns"))),
+        ([np.ma.masked_less([1, 2], 2)], pa.array([[None, 2]])),
+        ([datetime.date(2020, 1, 1), datetime.datetime(2020, 1, 1, 12)], None),
+        ([datetime.datetime(2020, 1, 1), datetime.datetime(2020, 1, 1, tzinfo=datetime.UTC)], None),
+        ([datetime.datetime(2020, 1, 1), -1], None),
+        ([np.array([2**60 + 1]), np.array([0.5])], None),
+        ([0.5, True], None),
+    ],
+)
+def test_values_of_several_kinds_are_kept_or_refused(values, expected):
+    mapped = sw.read(numbered(len(values))).map_batches(lambda batch: {"y": values})
+    if expected is None:
+        with pytest.raises(sw.ShardwellError, match='column "y"'):
+            run(mapped)
+    else:
+        assert run(mapped)["y"].combine_chunks().equals(expected)
+
+
+def test_series_goes_back_to_the_rows_of_its_index(source):
+    tenfold = source.limit(4).map_batches(lambda df: {"y": (df["id"] * 10).sort_values(ascending=False)}, 4, "pandas")
+    assert run(tenfold)["y"].to_pylist() == [0, 10, 20, 30]
+
+
+def test_value_that_the_format_cannot_hold_stops_the_job_at_its_first_results(source, tmp_path):
+    with pytest.raises(sw.ShardwellError, match="would round"):
+        source.map(lambda row: {"y": 0.1 if row["id"] < 500 else 1 / 0}).write(
+            tmp_path / "out", format="tfrecord", workers=0
+        )
+
+
+def test_no_rows_left_is_no_error_for_later_steps(source):
+    assert run(source.map(lambda row: {"y": 1}).filter(lambda row: False).select("y")).num_rows == 0
 
 
 def test_changes_in_place_are_kept(source):
@@ -107,9 +156,14 @@ def test_buffer_that_a_function_reuses_is_copied(source):
 
         def __call__(self, row):
             self.buffer[:] = row["id"]
-            return {"x": self.buffer}
+            return {"x": self.buffer, "inside": {"a": [self.buffer]}}
 
-    assert run(source.limit(3).map(Reuses))["x"].to_pylist() == [[0, 0], [1, 1], [2, 2]]
+    result = run(source.limit(100).map(Reuses))
+    assert (
+        result["x"].to_pylist()
+        == [each["a"][0] for each in result["inside"].to_pylist()]
+        == [[i, i] for i in range(100)]
+    )
 
 
 @pytest.mark.parametrize("order", [[None, 1, 0.5], [0.5, None, 1], [1, 0.5, None]])
@@ -293,7 +347,7 @@ class NeedsPath:
     ("function", "options", "message"),
     [
         (lambda row, lock=threading.Lock(): {}, {}, "cannot be sent to a worker process.*\nMake it a class"),  # noqa: B008
-        (dict, {}, "must take one argument"),
+        (lambda: None, {}, "must take one argument"),
         ("upper", {}, "takes a function or a class"),
         (NeedsPath, {}, "init_kwargs: missing a required argument: 'path'"),
         (threading.Thread, {}, "no __call__"),

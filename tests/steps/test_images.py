@@ -36,8 +36,24 @@ RED = Image.new("RGB", (8, 4), (255, 0, 0))
         (encoded(Image.new("LA", (8, 4), (0, 0))), [255, 255, 255]),
         (encoded(Image.new("CMYK", (8, 4), (0, 255, 255, 0)), "JPEG"), [255, 0, 0]),
         (encoded(Image.fromarray(np.full((4, 8), 0x8000, np.uint16))), [128, 128, 128]),
+        (encoded(Image.fromarray(np.full((4, 8), 9, np.uint16)), transparency=9), [255, 255, 255]),
+        (encoded(Image.new("F", (8, 4), 0.8), "TIFF"), [204, 204, 204]),
+        (encoded(Image.new("I", (8, 4), 200), "TIFF"), [200, 200, 200]),
     ],
-    ids=["grey", "bits", "palette", "clear palette", "opaque", "alpha", "grey alpha", "CMYK", "16-bit"],
+    ids=[
+        "grey",
+        "bits",
+        "palette",
+        "clear palette",
+        "opaque",
+        "alpha",
+        "grey alpha",
+        "CMYK",
+        "16-bit",
+        "clear 16-bit",
+        "float",
+        "32-bit",
+    ],
 )
 @pytest.mark.parametrize("size", [None, (3, 5)])
 def test_modes(data, pixel, size):

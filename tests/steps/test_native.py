@@ -20,7 +20,9 @@ def test_cast():
     assert source[2] == {"id": 2, "label": "0", "amount": 1.0, "history": [2.0, 2.0]}
 
 
-@pytest.mark.parametrize(("values", "kind"), [([300], "int8"), ([0.5], "int64"), (["a"], "float32"), ([[1]], "int64")])
+@pytest.mark.parametrize(
+    ("values", "kind"), [([300], "int8"), ([0.5], "int64"), ([1e300], "float32"), (["a"], "float32"), ([[1]], "int64")]
+)
 def test_cast_that_loses_a_value_names_the_column(values, kind):
     with pytest.raises(sw.ShardwellError, match=r'cast: column "x" .* cannot become'):
         sw.read(pa.table({"x": values})).cast({"x": kind}).to_arrow()

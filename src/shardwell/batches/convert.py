@@ -48,7 +48,16 @@ def convert(array: pa.Array, target: pa.DataType, encode: Encode | None = None, 
         return _convert_struct(array, target, encode, path)
     if _has_items(source) and _has_items(target):
         return _convert_list(array, target, encode, path)
-    return array.cast(target)
+    return refuse_overflow(array, array.cast(target))
+
+
+def refuse_overflow(before: pa.Array, after: pa.Array) -> pa.Array:
+    """A narrower float rounds, but Arrow also lets it become infinite."""
+    if pa.types.is_floating(after.type) and pa.types.is_floating(before.type) and after.type != pa.float64():
+        infinite = [pc.is_inf(each.cast(pa.float64())).true_count for each in (before, after)]
+        if infinite[0] != infinite[1]:
+            raise pa.ArrowInvalid("a value is too large for it")
+    return after
 
 
 def list_items(array: pa.Array) -> tuple[pa.Array, np.ndarray]:

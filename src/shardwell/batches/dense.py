@@ -38,6 +38,11 @@ def _tick_type(data_type: pa.DataType) -> pa.DataType:
     return pa.int32() if data_type.bit_width == 32 else pa.int64()
 
 
+def is_permuted(data_type: pa.DataType) -> bool:
+    permutation = data_type.permutation if isinstance(data_type, pa.FixedShapeTensorType) else None
+    return bool(permutation) and permutation != sorted(permutation or ())
+
+
 def dense_leaf(data_type: pa.DataType) -> pa.DataType:
     """What is left under tensors and fixed-size lists."""
     if is_extension(data_type):
@@ -102,5 +107,4 @@ def from_rows(rows: NDArray[Any]) -> pa.Array:
 def shaped(numbers: NDArray[Any], array: pa.Array) -> NDArray[Any]:
     """Gives the leaves of `array` its rows and their shape."""
     rows = numbers.reshape(len(array), *dense_shape(array.type))
-    permutation = array.type.permutation if isinstance(array.type, pa.FixedShapeTensorType) else None
-    return rows.transpose(0, *(axis + 1 for axis in permutation)) if permutation else rows
+    return rows.transpose(0, *(axis + 1 for axis in array.type.permutation)) if is_permuted(array.type) else rows

@@ -16,18 +16,14 @@ import pyarrow.compute as pc
 from shardwell.batches import dense
 from shardwell.batches.buffers import unpack_booleans
 from shardwell.batches.convert import convert, list_items
-from shardwell.batches.types import is_any_list, is_bytes, is_extension, is_text, plain_type
+from shardwell.batches.types import is_any_list, is_bytes, is_extension, is_text, nested_types, plain_type
 from shardwell.errors import ShardwellError
 
 _NON_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 def is_json_type(data_type: pa.DataType) -> bool:
-    if is_extension(data_type):
-        return is_json_type(data_type.storage_type)
-    if pa.types.is_union(data_type) or pa.types.is_interval(data_type):
-        return False
-    return all(is_json_type(data_type.field(index).type) for index in range(data_type.num_fields))
+    return not any(pa.types.is_union(each) or pa.types.is_interval(each) for each in nested_types(data_type))
 
 
 def json_rows(batch: pa.RecordBatch, *, exact: bool = False) -> list[dict[str, Any]]:

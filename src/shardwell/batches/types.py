@@ -41,14 +41,16 @@ def is_bytes(data_type: pa.DataType) -> bool:
     )
 
 
+def nested_types(data_type: pa.DataType) -> Iterator[pa.DataType]:
+    """The type and all within it, extensions as their storage."""
+    data_type = data_type.storage_type if is_extension(data_type) else data_type
+    yield data_type
+    for index in range(data_type.num_fields):
+        yield from nested_types(data_type.field(index).type)
+
+
 def leaf_types(data_type: pa.DataType) -> Iterator[pa.DataType]:
-    if is_extension(data_type):
-        yield from leaf_types(data_type.storage_type)
-    elif not data_type.num_fields:
-        yield data_type
-    else:
-        for index in range(data_type.num_fields):
-            yield from leaf_types(data_type.field(index).type)
+    return (each for each in nested_types(data_type) if not each.num_fields)
 
 
 def map_children(data_type: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:

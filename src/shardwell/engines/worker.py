@@ -34,6 +34,8 @@ class _Unpickler(pickle.Unpickler):
 
 def serve(parent: int, requests: BinaryIO, replies: BinaryIO) -> None:
     _die_with(parent)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: _let_go(requests, replies))
     residents: dict[str, Resident] = {}
     unsent, last_sent = 0, 0.0
 
@@ -62,6 +64,12 @@ def serve(parent: int, requests: BinaryIO, replies: BinaryIO) -> None:
             reply(*outcome)
             unsent = 0
             del call, outcome
+
+
+def _let_go(*pipes: BinaryIO) -> None:
+    """A child that the user's code forks would hold the pipes open, and so hide this process's death."""
+    for pipe in pipes:
+        os.dup2(os.open(os.devnull, os.O_RDWR), pipe.fileno(), inheritable=False)
 
 
 def _die_with(parent: int) -> None:

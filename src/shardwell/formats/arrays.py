@@ -77,9 +77,13 @@ class ArrayFormat(Format):
     def check(self, schema: pa.Schema) -> None:
         for field in schema:
             leaf = dense.dense_leaf(plain_type(field.type))
-            if not (dense.is_dense(leaf) or dense.is_time(leaf)):
-                cause = "it holds only numbers of one shape"
+            if not (dense.is_dense(leaf) or dense.is_time(leaf)) or dense.is_permuted(field.type):
+                cause = "it holds only numbers of one shape, in C order"
                 raise cannot_hold(self.title, field.name, field.type, cause, "Turn it into numbers with map")
+
+    def check_rows(self, batch: pa.RecordBatch) -> None:
+        for name in batch.schema.names:
+            self._numbers(name, batch.column(name))
 
     def write(self, path: str, batches: Iterable[pa.RecordBatch], rows: int, target: Target) -> None:
         empty = {field.name: self._numbers(field.name, pa.nulls(0, plain_type(field.type))) for field in target.schema}

@@ -89,6 +89,9 @@ class Format(ABC):
     def check(self, schema: pa.Schema) -> None:  # noqa: B027
         """Raise if a column cannot be stored."""
 
+    def check_rows(self, batch: pa.RecordBatch) -> None:  # noqa: B027
+        """Raise if a value cannot be stored. Takes a few rows, long before the rest are ready."""
+
     def join(self, path: str, segments: Sequence[str], pulse: Callable[[], None]) -> None:
         raise NotImplementedError
 

@@ -40,9 +40,12 @@ class Shard:
     def open(self, folder: str) -> File:
         path = os.path.join(folder, self.file)
         fix = "Restore the file, or write the dataset again with overwrite=True."
-        if not os.path.exists(path):
-            raise ShardwellError(f"{path} is in the manifest, but is missing.\n{fix}")
-        file = File.at(path)
+        try:
+            file = File.at(path)
+        except ShardwellError:
+            if os.path.exists(path):
+                raise
+            raise ShardwellError(f"{path} is in the manifest, but is missing.\n{fix}") from None
         if file.size != self.bytes:
             raise ShardwellError(f"{path} has {file.size:,} bytes, but was written with {self.bytes:,}.\n{fix}")
         return file

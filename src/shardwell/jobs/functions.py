@@ -1,7 +1,6 @@
 """The stage that runs users' functions in worker processes, and commits what they return to scratch files."""
 
 import json
-import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,10 +23,7 @@ from shardwell.steps.base import StreamStep, schema_after
 from shardwell.steps.functions.step import FunctionStep
 from shardwell.steps.trace import Places, Trace
 from shardwell.storage.atomic import require_room
-from shardwell.terminal import printable_lines
 from shardwell.units import GIB, ceil_div
-
-_log = logging.getLogger("shardwell")
 
 
 @dataclass(frozen=True)
@@ -38,8 +34,8 @@ class FunctionStage:
     places: Places
     wanted: Columns
     enough_rows: int | None
-    check: Callable[[pa.Schema], object]
-    """Raises if what follows could not take this schema."""
+    rehearse: Callable[[pa.RecordBatch], None]
+    """Tries what follows on the first results."""
 
 
 def run_functions(job: Job, scan: Scan, functions: FunctionStage) -> Scan:
@@ -96,9 +92,9 @@ class _Watcher:
         is_first = not self._first_with_schema
         for stream in result.summary["streams"]:
             if self._first_with_schema.setdefault(stream["schema"], result) is result:
-                schema = self.schema(list(self._first_with_schema.values()))
+                self.schema(list(self._first_with_schema.values()))  # Raises on a conflict.
         if is_first and self._first_with_schema and self._units_left > 0:
-            self._look_ahead(schema, result)
+            self._look_ahead(result)
 
     def schema(self, results: Sequence[Result]) -> pa.Schema:
         if self._declared is not None:
@@ -114,11 +110,9 @@ class _Watcher:
             for field in self._program.unify(seen)
         )
 
-    def _look_ahead(self, schema: pa.Schema, result: Result) -> None:
-        try:
-            self._functions.check(schema)
-        except ShardwellError as error:
-            _log.warning(printable_lines(f"Unless later rows differ from the first, this job will fail: {error}"))
+    def _look_ahead(self, result: Result) -> None:
+        with pa.OSFile(result.files[0]) as staged:
+            self._functions.rehearse(pa.ipc.open_stream(staged).read_next_batch())
         # Only an estimate from one unit, so half of it must fit.
         if self._functions.enough_rows is None and not self._job.has_resumed:
             require_room(self._job.scratch, os.path.getsize(result.files[0]) * self._units_left // 2)

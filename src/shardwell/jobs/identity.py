@@ -44,19 +44,21 @@ def difference(old: Identity, new: Identity, *, accept_code: bool = False) -> st
         *zip(old_names, old["steps"], new["steps"], strict=True),
         ("write", old["output"], new["output"]),
     ]
-    ignored = {"globals", *(_CODE if accept_code else ())}
+    ignored = {"context", *(_CODE if accept_code else ())}
     for name, before, after in sections:
         for key in before | after:
-            if key not in ignored and before.get(key) != after.get(key):
+            # What finished without an error would have been the same with errors skipped.
+            now_skips = key == "on_error" and before.get(key) == "raise"
+            if key not in ignored and not now_skips and before.get(key) != after.get(key):
                 return f"{name}: {_change(key, before.get(key), after.get(key))}"
     return None
 
 
-def warn_of_globals(old: Identity, new: Identity) -> None:
-    """They are no part of the identity, since a script's globals hold all sorts, but they may well matter."""
+def warn_of_context(old: Identity, new: Identity) -> None:
+    """A function's globals and opaque objects are no part of the identity, but they may well matter."""
     for before, after in zip(old["steps"], new["steps"], strict=True):
-        if before.get("globals") != after.get("globals"):
-            change = _change("globals", before.get("globals"), after.get("globals"))
+        if before.get("context") != after.get("context"):
+            change = _change("context", before.get("context"), after.get("context"))
             _log.warning(
                 printable(f"{after['step']}: {change}, but finished work is kept. overwrite=True starts again.")
             )

@@ -20,7 +20,7 @@ from shardwell.formats.manifest import (
     is_output_folder,
     journal_path,
 )
-from shardwell.jobs.identity import Identity, difference, job_name, warn_of_globals
+from shardwell.jobs.identity import Identity, difference, job_name, warn_of_context
 from shardwell.jobs.journal import Journal
 from shardwell.jobs.lock import LOCK_NAME, locked
 from shardwell.sources.base import Source
@@ -168,7 +168,7 @@ def _open_draft(folder: str, identity: Identity, *, overwrite: bool, force: bool
     if manifest:
         change = difference(manifest.identity, identity, accept_code=force)
         if not change and (just_finished or not overwrite):
-            warn_of_globals(manifest.identity, identity)
+            warn_of_context(manifest.identity, identity)
             return None
         if not overwrite:
             raise _other_job(folder, "the output of another job", manifest.identity, identity)
@@ -176,7 +176,7 @@ def _open_draft(folder: str, identity: Identity, *, overwrite: bool, force: bool
         change = difference(draft.journal.identity, identity, accept_code=force)
         # Repeating a call resumes it, with overwrite=True too. Adding overwrite=True starts again.
         if not change and (draft.journal.header["overwrite"] or force or not overwrite):
-            warn_of_globals(draft.journal.identity, identity)
+            warn_of_context(draft.journal.identity, identity)
             if draft.journal.identity != identity:
                 draft.journal.record("identity", identity)
             draft.reopen()

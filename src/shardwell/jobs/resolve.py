@@ -1,14 +1,20 @@
 """Turns a plan into a scan, by running users' functions and the steps that need to see across pieces."""
 
+import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import pyarrow as pa
 
+from shardwell.errors import ShardwellError
+from shardwell.formats.base import Format
 from shardwell.jobs import choosing
 from shardwell.jobs.functions import FunctionStage, run_functions
 from shardwell.jobs.job import Job
 from shardwell.jobs.plan import Plan
+from shardwell.jobs.rehearsal import rehearse
 from shardwell.jobs.reorder import choose_early
 from shardwell.jobs.scan import Part, Scan
 from shardwell.jobs.shuffle import shuffle
@@ -19,15 +25,10 @@ from shardwell.steps.filter import Filter
 from shardwell.steps.functions.step import FunctionStep
 
 
-def resolve(job: Job, plan: Plan, columns: Columns = None, check: Callable[[pa.Schema], None] | None = None) -> Scan:
-    """`columns` are all that will be read from the scan. `check` gets an early look at a schema that was unknown."""
+def resolve(job: Job, plan: Plan, columns: Columns = None, written_as: Format | None = None) -> Scan:
+    """`columns` are all that will be read from the scan."""
     scan = Scan(tuple(map(Part.whole, plan.source.pieces)), plan.source.schema)
     steps = choose_early(plan.steps)
-
-    def check_rest(schema: pa.Schema) -> None:
-        if (final := schema_after(steps, schema)) is not None and check:
-            check(final)
-
     while steps:
         step = steps.pop(0)
         name = f"{step.name}{len(steps)}"
@@ -47,8 +48,14 @@ def resolve(job: Job, plan: Plan, columns: Columns = None, check: Callable[[pa.S
             run = _pop_run(step, steps, scan.schema)
             enough = steps[0].stop if steps and isinstance(steps[0], Limit) else None
             # Later steps are checked against the whole schema, so where that is unknown, every column is kept.
-            wanted = None if schema_after(run, scan.schema) is None else needs_of(steps, columns)
-            scan = run_functions(job, scan, FunctionStage(run, name, plan.places, wanted, enough, check_rest))
+            is_unknown = schema_after(run, scan.schema) is None
+            wanted = None if is_unknown else needs_of(steps, columns)
+            rehearsal = functools.partial(rehearse, tuple(steps), written_as)
+            scan = run_functions(job, scan, FunctionStage(run, name, plan.places, wanted, enough, rehearsal))
+            if is_unknown and not scan.parts:  # With no rows, nothing says which columns later steps may name.
+                with suppress(ShardwellError):
+                    return replace(scan, schema=schema_after(steps, scan.schema) or scan.schema)
+                return scan
         else:
             assert isinstance(step, StreamStep)
             scan = pruned(scan, step).then(step)

@@ -58,7 +58,7 @@ def write(plan: Plan, destination: Destination, settings: Settings) -> None:
 
 def _run(job: Job, plan: Plan, destination: Destination, draft: Draft) -> Manifest:
     started = time.perf_counter()
-    scan = counted(job, resolve(job, plan, check=destination.format.check))
+    scan = counted(job, resolve(job, plan, written_as=destination.format))
     destination.format.check(scan.schema)
     share = job.budget.share(scan.parts)
     size = int(scan.rows * share.footprint.row_bytes)

@@ -73,9 +73,9 @@ class Epochs:
             window = self._window_rows or sizer.window_rows(mixes=settings.mixes)
             pool = None if settings.bucket_by is None else min(window, _BATCHES_PER_POOL * settings.batch_size)
         lanes = world_size if settings.assign == "shards" else 1
-        if lanes > max(1, len(self.plan.source.paths)):
+        if lanes > 1 and lanes > (files := len(self.plan.source.paths)):
             raise ShardwellError(
-                f'assign="shards" needs a file for each of {lanes} ranks, but there are {len(self.plan.source.paths)}.\n'
+                f'assign="shards" needs a file for each of {lanes} ranks, but there are {files}.\n'
                 f'First write(path, shards={lanes}), or pass assign="rows".'
             )
         deal = Deal(world_size, settings.batch_size, settings.even, settings.drop_last)

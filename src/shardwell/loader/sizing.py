@@ -1,5 +1,6 @@
 """Divides a Loader's memory: two windows (one served, one being read), and the work in between."""
 
+import math
 from dataclasses import dataclass
 
 from shardwell.batches.pace import Pace
@@ -12,6 +13,8 @@ _WINDOWS_SHARE = 0.66
 _WINDOWS_SHARE_WITH_FUNCTIONS = 0.25
 _LEAST_WORKING_BYTES = 512 * KIB
 _COPIES_OF_A_BATCH = 4
+# More pieces in a window would hardly mix a batch better, and each delays the first.
+_ENOUGH_PIECES = 256
 _CHUNKS_PER_WINDOW = 32
 _CHUNK_BYTES = 8 * MIB
 _USEFUL_CHUNK_BYTES = 3 * MIB
@@ -47,7 +50,9 @@ class Sizer:
         """Never depends on the workers, since the order depends on it."""
         self.require(self.held_rows)
         size = self._window_bytes() if mixes else min(self._window_bytes(), _READ_AHEAD_BYTES)
-        return max(1, int(size / self.feed.footprint.wide_row_bytes))
+        scan = self.feed.scan
+        enough = _ENOUGH_PIECES * scan.rows // len(scan.parts) if len(scan.parts) > _ENOUGH_PIECES else math.inf
+        return max(1, int(min(size / self.feed.footprint.wide_row_bytes, enough)))
 
     def require(self, window_rows: int) -> None:
         rows = min(2 * window_rows, self.feed.scan.rows)

@@ -1,4 +1,4 @@
-"""Brings a batch, as it was stored, to the dataset's plain schema."""
+"""Brings batches, as they were stored, to the dataset's plain schema."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,39 +9,67 @@ import pyarrow as pa
 from shardwell.batches.buffers import from_numpy
 from shardwell.batches.convert import CONVERSION_ERRORS, convert
 from shardwell.batches.ids import HIDDEN_PREFIX, ID_FIELD, id_range, split_id
+from shardwell.batches.types import plain_schema
 from shardwell.errors import ShardwellError
 from shardwell.sources.base import Columns
 
 
+class Conformers:
+    """One serves all files of one schema, which may be thousands."""
+
+    def __init__(self, stored: pa.Schema, plain: pa.Schema, *, is_inferred: bool = False) -> None:
+        """A schema that is inferred is only a guess from the values, so they are read straight into `plain`."""
+        self.stored, self.plain = stored, plain
+        self._read_as = plain if is_inferred else plain_schema(stored)
+        self._made: dict[Columns, Conformer] = {}
+
+    def __getitem__(self, columns: Columns) -> "Conformer":
+        if columns not in self._made:
+            fields = list(self.plain if columns is None else map(self.plain.field, columns))
+            stored = set(self.stored.names)
+            to_read = pa.schema(self._read_as.field(field.name) for field in fields if field.name in stored)
+            self._made[columns] = Conformer(fields, to_read)
+        return self._made[columns]
+
+
 class Conformer:
-    """A column that the batch lacks is filled from `implied` (one value, or a range over the file), or with nulls."""
-
-    def __init__(self, place: str, plain: pa.Schema, columns: Columns, implied: Mapping[str, Any]) -> None:
-        fields = list(plain) if columns is None else [plain.field(name) for name in columns]
-        self.names = [field.name for field in fields]
+    def __init__(self, fields: list[pa.Field], to_read: pa.Schema) -> None:
+        self.to_read = to_read
         self._fields = [(field.name, field.type) for field in fields]
+        self._visible = pa.schema(fields)
         self._schema = pa.schema([*fields, ID_FIELD])
-        self._place = place
-        self._implied = implied
 
-    def __call__(self, batch: pa.RecordBatch | None, rows: int, first_id: int) -> pa.RecordBatch:
+    def __call__(
+        self, batch: pa.RecordBatch | None, rows: int, first_id: int, place: str, implied: Mapping[str, Any]
+    ) -> pa.RecordBatch:
+        """A column that the batch lacks comes from `implied` (one value, or a range over the file), or is null."""
+        if batch is not None and batch.schema.equals(self._visible):
+            return batch.replace_schema_metadata().append_column(ID_FIELD, id_range(first_id, rows))
         stored = {} if batch is None else dict(zip(batch.schema.names, batch.columns, strict=True))
-        columns = [self._column(name, stored.get(name), target, rows, first_id) for name, target in self._fields]
+        columns = [
+            _converted(
+                name, stored[name] if name in stored else _implied(implied.get(name), rows, first_id), kind, place
+            )
+            for name, kind in self._fields
+        ]
         return pa.RecordBatch.from_arrays([*columns, id_range(first_id, rows)], schema=self._schema)
 
-    def _column(self, name: str, array: pa.Array | None, target: pa.DataType, rows: int, first_id: int) -> pa.Array:
-        if array is None and isinstance(values := self._implied.get(name), range):
-            array = from_numpy(values.start + values.step * (np.arange(rows, dtype=np.int64) + split_id(first_id)[1]))
-        elif array is None:
-            array = pa.repeat(self._implied[name], rows) if self._implied.get(name) is not None else pa.nulls(rows)
-        try:
-            return convert(array, target)
-        except CONVERSION_ERRORS as error:
-            raise ShardwellError(
-                f'column "{name}" is {array.type} in {self._place} and cannot be read as {target}: {error}.\n'
-                f'Pass schema={{"{name}": ...}} with a type that holds every value, '
-                "or leave the column out with columns=[...]."
-            ) from error
+
+def _implied(value: Any, rows: int, first_id: int) -> pa.Array:
+    if isinstance(value, range):
+        return from_numpy(value.start + value.step * (np.arange(rows, dtype=np.int64) + split_id(first_id)[1]))
+    return pa.nulls(rows) if value is None else pa.repeat(value, rows)
+
+
+def _converted(name: str, array: pa.Array, target: pa.DataType, place: str) -> pa.Array:
+    try:
+        return convert(array, target)
+    except CONVERSION_ERRORS as error:
+        raise ShardwellError(
+            f'column "{name}" is {array.type} in {place} and cannot be read as {target}: {error}.\n'
+            f'Pass schema={{"{name}": ...}} with a type that holds every value, '
+            "or leave the column out with columns=[...]."
+        ) from error
 
 
 def check_names(place: str, names: list[str]) -> None:

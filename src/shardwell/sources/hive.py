@@ -23,7 +23,8 @@ def read_partitions(roots: Sequence[str], paths: Sequence[str]) -> tuple[pa.Sche
         depth = len(PurePath(os.path.commonpath(roots)).parts)
     except ValueError:  # Different drives.
         depth = 0
-    by_folder = {folder: _parse(PurePath(folder).parts[depth:]) for folder in map(os.path.dirname, paths)}
+    folders = [path.rpartition(os.sep)[0] for path in paths]
+    by_folder = {folder: _parse(PurePath(folder).parts[depth:]) for folder in dict.fromkeys(folders)}
     is_integer: dict[str, bool] = {}
     for texts in by_folder.values():
         for key, text in texts.items():
@@ -33,7 +34,7 @@ def read_partitions(roots: Sequence[str], paths: Sequence[str]) -> tuple[pa.Sche
         for folder, texts in by_folder.items()
     }
     schema = pa.schema([(key, pa.int64() if integer else pa.string()) for key, integer in is_integer.items()])
-    return schema, [typed[os.path.dirname(path)] for path in paths]
+    return schema, [typed[folder] for folder in folders]
 
 
 def _parse(folders: Sequence[str]) -> dict[str, str | None]:

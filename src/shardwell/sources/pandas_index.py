@@ -26,6 +26,6 @@ def without_ranges(schema: pa.Schema) -> pa.Schema:
 
 def _notes(schema: pa.Schema) -> dict[str, Any]:
     try:
-        return dict(json.loads((schema.metadata or {}).get(_KEY, "{}")))
-    except (ValueError, TypeError):
+        return dict(json.loads((schema.metadata or {})[_KEY]))
+    except (KeyError, ValueError, TypeError):
         return {}

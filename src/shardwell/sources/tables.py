@@ -15,7 +15,7 @@ from shardwell.batches.streams import Batches
 from shardwell.batches.types import plain_schema
 from shardwell.errors import ArgumentError
 from shardwell.sources.base import Columns, Piece, Source
-from shardwell.sources.conform import Conformer
+from shardwell.sources.conform import Conformers
 from shardwell.sources.pandas_index import range_columns
 from shardwell.sources.projection import Projection
 from shardwell.units import MIB
@@ -27,21 +27,21 @@ _PIECE_ROWS = 8192
 class TablePiece(Piece):
     is_portable = False
 
-    def __init__(self, table: pa.Table, first_row: int, plain: pa.Schema) -> None:
+    def __init__(self, table: pa.Table, first_row: int, conformers: Conformers) -> None:
         self._table = table.slice(first_row, _PIECE_ROWS)
-        self._plain = plain
+        self._conformers = conformers
         self.label = first_row
         self.rows = self._table.num_rows
         self.stored_bytes = self._table.nbytes
 
     def read(self, columns: Columns, start: int, stop: int, pace: Pace) -> Batches:
-        conform = Conformer(_PLACE, self._plain, columns, {})
+        conform = self._conformers[columns]
         first_id = self.label + start
         pace.start_piece()
         for stored in self._table.slice(start, stop - start).to_batches():
             while stored.num_rows:
                 chunk, stored = stored.slice(0, pace.rows), stored.slice(min(pace.rows, stored.num_rows))
-                batch = conform(chunk, chunk.num_rows, first_id)
+                batch = conform(chunk, chunk.num_rows, first_id, _PLACE, {})
                 pace.observe(batch)
                 first_id += batch.num_rows
                 yield batch
@@ -60,7 +60,8 @@ class TableSource(Source):
     def pieces(self) -> list[TablePiece]:
         plain = plain_schema(self.schema)
         table = self.table.select(plain.names)
-        return [TablePiece(table, first_row, plain) for first_row in range(0, table.num_rows, _PIECE_ROWS)]
+        conformers = Conformers(table.schema, plain)
+        return [TablePiece(table, first_row, conformers) for first_row in range(0, table.num_rows, _PIECE_ROWS)]
 
     @property
     def categories(self) -> Categories:

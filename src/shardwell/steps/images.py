@@ -123,12 +123,17 @@ def _eight_bit(image: "Image") -> "Image":
     """As L, RGB, or where something is transparent, RGBA: the modes that resize well."""
     from PIL import Image
 
-    if image.mode.startswith("I"):  # Pillow would clip sixteen bits at 255.
-        return Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
+    if image.mode[0] in "IF":  # Pillow would clip these at 255.
+        values = np.nan_to_num(np.asarray(image, np.float32))
+        is_16_bit = image.mode.startswith("I;16") or image.format == "PNG" or values.max() > 255
+        scale = 1 / 256 if is_16_bit else 255 if image.mode == "F" and values.max() <= 1 else 1
+        clear, image = image.info.get("transparency"), Image.fromarray((values * scale).clip(0, 255).astype(np.uint8))
+        if clear is not None:
+            image.putalpha(Image.fromarray(values != clear))
     if image.has_transparency_data:
         image = image if image.mode == "RGBA" else image.convert("RGBA")
         return image.convert("RGB") if image.getchannel("A").getextrema()[0] == 255 else image
-    return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode in ("1", "F") else "RGB")
+    return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
 
 
 def _in_mode(image: "Image", mode: str) -> "Image":

@@ -10,6 +10,7 @@ import pyarrow as pa
 from shardwell.arguments import require_columns
 from shardwell.batches import dense
 from shardwell.batches.buffers import from_numpy, unpack_booleans, view_values
+from shardwell.batches.convert import refuse_overflow
 from shardwell.batches.ids import hidden_names
 from shardwell.batches.streams import Batches
 from shardwell.batches.types import plain_type
@@ -71,7 +72,8 @@ class Stack(StreamStep):
     def _leaves(self, name: str, column: pa.Array) -> pa.Array:
         try:
             # A float rounds, as users expect of features. An integer holds each value, or raises.
-            return dense.dense_values(column).cast(self.item_type, safe=pa.types.is_integer(self.item_type))
+            leaves = dense.dense_values(column)
+            return refuse_overflow(leaves, leaves.cast(self.item_type, safe=pa.types.is_integer(self.item_type)))
         except dense.NullError:
             raise ShardwellError(f'stack: column "{name}" has a null list. Replace it with fill_null first.') from None
         except pa.ArrowInvalid as error:

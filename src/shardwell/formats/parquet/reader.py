@@ -22,20 +22,20 @@ _MOST_STRING_ROWS = 2048
 
 
 def describe(file: File) -> Layout:
-    with _open(file.path, None) as parquet:
+    with _open(file) as parquet:
         groups = map(parquet.metadata.row_group, range(parquet.metadata.num_row_groups))
         spans = make_spans((index, group.num_rows, group.total_byte_size) for index, group in enumerate(groups))
         return Layout(parquet.schema_arrow, spans)
 
 
 def read(file: File, span: Span, fields: pa.Schema, skip: int, pace: Pace) -> Batches:
-    footer = _footer(file)
     most_rows, shrink = pace.rows_for(span.stored_bytes / span.rows), growth(fields)
 
     def batch_rows() -> int:
         return max(1, min(pace.rows // shrink, most_rows))
 
-    with _open(file.path, footer) as parquet:
+    with _open(file) as parquet:
+        footer = parquet.metadata
         leaves = _leaves(parquet, fields.names)
         if any(footer.schema.column(leaf).physical_type == "BYTE_ARRAY" for leaf in leaves):
             most_rows = min(most_rows, _MOST_STRING_ROWS)
@@ -53,8 +53,8 @@ def read(file: File, span: Span, fields: pa.Schema, skip: int, pace: Pace) -> Ba
 
 
 def overhead(file: File, span: Span, columns: Sequence[str]) -> Overhead:
-    footer = _footer(file)
-    with _open(file.path, footer) as parquet:
+    with _open(file) as parquet:
+        footer = parquet.metadata
         leaves = _leaves(parquet, columns)
     groups = [group for _, group in _row_groups(footer, span)]
     sizes = [[group.column(leaf).total_uncompressed_size for leaf in leaves] for group in groups]
@@ -63,8 +63,8 @@ def overhead(file: File, span: Span, columns: Sequence[str]) -> Overhead:
 
 
 def bounds(file: File, span: Span, columns: Sequence[str]) -> dict[str, tuple[Any, Any]]:
-    footer = _footer(file)
-    with _open(file.path, footer) as parquet:
+    with _open(file) as parquet:
+        footer = parquet.metadata
         paths = parquet.reader.column_paths
     groups = [group for _, group in _row_groups(footer, span) if group.num_rows]
     found = {}
@@ -79,17 +79,24 @@ def bounds(file: File, span: Span, columns: Sequence[str]) -> dict[str, tuple[An
     return found
 
 
-def _open(path: str, footer: pq.FileMetaData | None) -> pq.ParquetFile:
-    # Without these two settings pyarrow holds a whole row group.
-    return pq.ParquetFile(
-        path, metadata=footer, pre_buffer=False, buffer_size=_BUFFER_BYTES, page_checksum_verification=True
+def _open(file: File) -> pq.ParquetFile:
+    """Remembers the latest footers: one with thousands of row groups would be parsed again for each."""
+    known = _recent_footer(file)
+    # Without the two settings on buffers, pyarrow holds a whole row group.
+    parquet = pq.ParquetFile(
+        file.path,
+        metadata=known.get("footer"),
+        pre_buffer=False,
+        buffer_size=_BUFFER_BYTES,
+        page_checksum_verification=True,
     )
+    known["footer"] = parquet.metadata
+    return parquet
 
 
 @functools.lru_cache(maxsize=16)
-def _footer(file: File) -> pq.FileMetaData:
-    with _open(file.path, None) as parquet:
-        return parquet.metadata
+def _recent_footer(file: File) -> dict[str, pq.FileMetaData]:
+    return {}
 
 
 def _leaves(parquet: pq.ParquetFile, columns: Sequence[str]) -> list[int]:

@@ -96,6 +96,8 @@ def _column(examples: list[Any], name: str, target: pa.DataType) -> pa.Array:
 
 def _typed(items: pa.Array, target: pa.DataType) -> pa.Array:
     """The steps that a plain cast lacks. The source does the rest."""
+    if not len(items):
+        return pa.nulls(0, target)
     if pa.types.is_integer(items.type) and dense.is_time(target):
         return dense.from_ticks(items, target)
     return convert(items, pa.string()) if pa.types.is_decimal(target) and items.type == ITEM_TYPES[BYTES] else items

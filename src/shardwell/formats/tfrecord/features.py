@@ -18,7 +18,7 @@ def is_raw_tensor(data_type: pa.DataType) -> bool:
 def kind_of(data_type: pa.DataType) -> int | None:
     """None if an Example cannot hold the plain type."""
     if is_raw_tensor(data_type):
-        return BYTES
+        return None if dense.is_permuted(data_type) else BYTES
     if is_extension(data_type):
         return kind_of(data_type.storage_type)
     item = data_type.value_type if is_any_list(data_type) else data_type

@@ -51,8 +51,11 @@ class TFRecordFormat(RecordFormat):
         framing.masked_crc()
         for field in schema:
             if kind_of(plain_type(field.type)) is None:
-                cause = "an Example holds only values, flat lists and tensors"
+                cause = "an Example holds only values, flat lists and tensors in C order"
                 raise cannot_hold(self.title, field.name, field.type, cause, "Flatten it with map")
+
+    def check_rows(self, batch: pa.RecordBatch) -> None:
+        encoder.encode(batch, batch.schema.names)
 
     def write(self, path: str, batches: Iterable[pa.RecordBatch], rows: int, target: Target) -> None:
         with (

@@ -50,6 +50,11 @@ class BatchStep(FunctionStep):
     def finish(self, batch: pa.RecordBatch, returned: Mapping[str, Any], trace: Trace) -> pa.RecordBatch:
         raise NotImplementedError
 
+    def is_untouched(self, batch: pa.RecordBatch, name: str, values: Any) -> bool:
+        """A column that is handed back as it came keeps its exact type."""
+        is_old = self.batch_format != "arrow" and name in batch.schema.names
+        return is_old and is_same(values, as_format(batch.column(name), self.batch_format))
+
     def _results(self, batch: pa.RecordBatch, trace: Trace) -> Iterator[tuple[pa.RecordBatch, Any]]:
         """A batch that fails is halved until the rows at fault stand alone."""
         call, given = self.call.function.call, as_batch(self.given(batch), self.batch_format)
@@ -89,9 +94,7 @@ class MapBatches(BatchStep):
                     f'returned {len(values)} values in column "{name}" for the batch of {batch.num_rows} rows that '
                     f"begins at {place(0)}.\nReturn one for each row, or use flat_map_batches to change their number."
                 )
-            # A column that is handed back as it came keeps its exact type.
-            is_old = self.batch_format != "arrow" and name in batch.schema.names
-            if not (is_old and is_same(values, as_format(batch.column(name), self.batch_format))):
+            if not self.is_untouched(batch, name, values := _aligned(values)):
                 columns[name] = self.column(name, values, batch.schema, place)
         return self.merged(batch, columns)
 
@@ -113,16 +116,28 @@ class FlatMapBatches(BatchStep):
         ids = Hasher.of(self.name, int(ids_of(batch)[0]))(np.arange(rows, dtype=np.uint64))
         made = pa.record_batch({ID: from_numpy(ids), ORIGIN: from_numpy(np.full(rows, origins_of(batch)[0]))})
         before = batch.schema if self.call.declared is None else made.schema
+        returned = {n: batch.column(n) if self.is_untouched(batch, n, each) else each for n, each in returned.items()}
         columns = {name: self.column(name, each, before, lambda _: where) for name, each in returned.items() if rows}
         return self.merged(made, columns)
 
 
+def _aligned(values: Any) -> Any:
+    """A Series that was sorted or grouped goes back to the rows that its index names."""
+    if not ((pandas := sys.modules.get("pandas")) and isinstance(values, pandas.Series)):
+        return values
+    rows = values.index.get_level_values(-1)
+    is_permutation = rows.dtype.kind in "iu" and np.array_equal(np.sort(rows), np.arange(len(rows)))
+    return values.iloc[np.argsort(rows)] if is_permutation else values
+
+
 def _columns(result: Any, first_row: str) -> Mapping[str, Any]:
     pandas = sys.modules.get("pandas")
-    if isinstance(result, pa.Table | pa.RecordBatch):
-        return dict(zip(result.schema.names, result.columns, strict=True))
-    if pandas and isinstance(result, pandas.DataFrame):
-        return dict(result.items())
+    is_arrow = isinstance(result, pa.Table | pa.RecordBatch)
+    if is_arrow or (pandas and isinstance(result, pandas.DataFrame)):
+        columns = dict(zip(result.schema.names, result.columns, strict=True) if is_arrow else result.items())
+        if len(columns) < len(result.columns):
+            raise ReturnError(f"returned two columns of one name for the batch that begins at {first_row}. Rename one.")
+        return columns
     if not isinstance(result, Mapping):
         raise ReturnError(
             f"returned {kind_of(result)} for the batch that begins at {first_row}.\n"

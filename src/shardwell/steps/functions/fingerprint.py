@@ -4,6 +4,7 @@ Code is described by its bytecode, not its text: a lambda's text is its whole li
 none. Comments and layout therefore do not count.
 """
 
+import argparse
 import dataclasses
 import datetime
 import decimal
@@ -14,27 +15,40 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import xxhash
 
-_SCALARS = (type(None), bool, int, float, complex, str, bytes, range, np.generic, np.dtype, enum.Enum, re.Pattern)
-_VALUES = (*_SCALARS, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta)
-_DEEPEST = 8
+_SCALARS = (type(None), bool, int, float, complex, str, bytes, range, np.generic, np.dtype, decimal.Decimal)
+_VALUES = (*_SCALARS, bytearray, datetime.date, datetime.time, datetime.timedelta)
+_DATA = (*_VALUES, tuple, list, dict, set, frozenset, np.ndarray, enum.Enum, re.Pattern, os.PathLike)
+_RECORDS = (SimpleNamespace, argparse.Namespace)
+_DEEPEST = 24
 _LONGEST_SHOWN = 60
 
 
 def fingerprint(function: object, init_kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """`code` and `arguments` belong to a job's identity. `globals` is only there to warn of a change."""
+    """`code` and `arguments` belong to a job's identity.
+
+    `context` is only there to warn of a change: the globals, and the insides of objects that are not plain data. Those
+    hold all sorts that differ between identical runs.
+    """
     code, arguments = _parts(function)
     arguments |= init_kwargs
+    plain = {name: _brief(value, probes=False) for name, value in arguments.items()}
+    context = {name: value for each in code for name, value in _globals(each)} | arguments
+    probed = {name: _brief(value, probes=True) for name, value in context.items()}
     return {
-        "code": _digest([_code(each) for each in code]),
-        "arguments": {name: _brief(value) for name, value in arguments.items()},
-        "globals": {name: _brief(value) for each in code for name, value in _globals(each)},
+        "code": code_digest(function),
+        "arguments": plain,
+        "context": {name: brief for name, brief in probed.items() if brief != plain.get(name)},
     }
+
+
+def code_digest(function: object) -> str:
+    return _digest([_code(each) for each in _parts(function)[0]])
 
 
 def _parts(function: object) -> tuple[list[FunctionType], dict[str, Any]]:
@@ -48,12 +62,14 @@ def _parts(function: object) -> tuple[list[FunctionType], dict[str, Any]]:
     if isinstance(function, FunctionType):
         return [function], _carried(function)
     if inspect.isroutine(function):
-        return [], {"builtin": getattr(function, "__qualname__", "")}
+        return [], {"builtin": getattr(function, "__qualname__", ""), "of": getattr(function, "__self__", None)}
     kind = function if isinstance(function, type) else type(function)
     members = {name: member for base in reversed(kind.__mro__[:-1]) for name, member in vars(base).items()}
     methods = [getattr(member, "__func__", getattr(member, "fget", member)) for _, member in sorted(members.items())]
     code = [method for method in methods if isinstance(method, FunctionType)]
-    arguments = {name: each for name, each in members.items() if isinstance(each, _VALUES) and not name.startswith("_")}
+    arguments = {name: each for name, each in members.items() if isinstance(each, _DATA) and not name.startswith("_")}
+    if not code:  # It is written in C, like `int` or an `itemgetter`, and says what it is when pickled.
+        return [], {"class": kind.__qualname__, "state": None if function is kind else _reduced(function)}
     for method in code:
         if method.__module__ == kind.__module__ and not dataclasses.is_dataclass(kind):
             arguments |= {f"{method.__name__}: {name}": each for name, each in _carried(method).items()}
@@ -80,8 +96,8 @@ def _attributes(instance: object) -> dict[str, Any]:
 def _globals(function: FunctionType) -> Iterator[tuple[str, Any]]:
     for name in _names(function.__code__):
         if name in function.__globals__ and not isinstance(value := function.__globals__[name], ModuleType):
-            is_own_code = getattr(value, "__module__", None) == function.__module__
-            if is_own_code or isinstance(value, (*_VALUES, tuple, list, dict, set, os.PathLike)):
+            is_code = isinstance(value, type) or inspect.isroutine(value)
+            if not is_code or getattr(value, "__module__", None) == function.__module__:
                 yield name, value
 
 
@@ -91,39 +107,60 @@ def _names(code: CodeType) -> list[str]:
 
 def _code(function: FunctionType | CodeType) -> Any:
     code = function if isinstance(function, CodeType) else function.__code__
-    constants = [_code(each) if isinstance(each, CodeType) else _describe(each, ()) for each in code.co_consts]
+    constants = [_code(each) if isinstance(each, CodeType) else _describe(each, (), False) for each in code.co_consts]
     return [code.co_code.hex(), code.co_exceptiontable.hex(), code.co_names, constants]
 
 
-def _describe(value: Any, above: tuple[int, ...]) -> Any:
-    """Plain data by value, code by its parts, and anything else by its type alone."""
+def _describe(value: Any, above: tuple[int, ...], probes: bool) -> Any:
+    """Plain data by value, code by its parts, and the rest by its type, or with `probes` by what it would pickle."""
+    if isinstance(value, enum.Enum):
+        return f"{type(value).__qualname__}.{value.name}"
     if isinstance(value, _VALUES):
         return repr(value)
-    if isinstance(value, os.PathLike):
-        return repr(os.fspath(value))
+    if isinstance(value, os.PathLike | re.Pattern):
+        return repr((value.pattern, value.flags) if isinstance(value, re.Pattern) else os.fspath(value))
     if len(above) > _DEEPEST or id(value) in above or isinstance(value, ModuleType):
         return type(value).__qualname__
-    above = (*above, id(value))
-    if isinstance(value, np.ndarray):
-        content = (
-            _describe(value.tolist(), above) if value.dtype.hasobject else xxhash.xxh3_64_hexdigest(value.tobytes())
-        )
-        return [str(value.dtype), value.shape, content]
+
+    def describe(inner: Any) -> Any:
+        return _describe(inner, (*above, id(value)), probes)
+
     if isinstance(value, list | tuple):
-        return [_describe(each, above) for each in value]
+        return list(map(describe, value))
     if isinstance(value, set | frozenset):
-        return sorted((_describe(each, above) for each in value), key=str)
-    if isinstance(value, dict):
-        return sorted(([_describe(key, above), _describe(each, above)] for key, each in value.items()), key=str)
-    if callable(value) or dataclasses.is_dataclass(value):
-        code, arguments = _parts(value)
-        return [_digest([_code(each) for each in code]), _describe(arguments, above)]
-    return type(value).__qualname__
+        return sorted(map(describe, value), key=str)
+    if isinstance(value, Mapping):
+        return sorted(([describe(key), describe(each)] for key, each in value.items()), key=str)
+    if (array := _as_array(value)) is not None:
+        content = describe(array.tolist()) if array.dtype.hasobject else xxhash.xxh3_64_hexdigest(array.tobytes())
+        return [str(array.dtype), array.shape, content]
+    if callable(value) or dataclasses.is_dataclass(value) or isinstance(value, _RECORDS):
+        code, arguments = ([], vars(value)) if isinstance(value, _RECORDS) else _parts(value)
+        return [_digest([_code(each) for each in code]), describe(arguments)]
+    return describe(_reduced(value)) if probes else type(value).__qualname__
 
 
-def _brief(value: Any) -> str:
+def _as_array(value: Any) -> np.ndarray | None:
+    """Tensors, frames and Arrow arrays too."""
+    if isinstance(value, type) or not hasattr(type(value), "__array__"):
+        return None
+    try:
+        return np.asarray(value.detach().cpu() if hasattr(type(value), "detach") else value)
+    except (TypeError, ValueError, RuntimeError):
+        return None
+
+
+def _reduced(value: Any) -> Any:
+    try:
+        recipe = value.__reduce_ex__(4)
+    except Exception:  # noqa: BLE001 - if it matters, pickling the function reports it.
+        return type(value).__qualname__
+    return recipe if isinstance(recipe, str) else [type(value).__qualname__, *recipe[1:3]]
+
+
+def _brief(value: Any, *, probes: bool) -> str:
     """Numbers as they are, so that an error can show them. Text may be a secret, and is only hashed."""
-    description = _describe(value, ())
+    description = _describe(value, (), probes)
     is_number = isinstance(value, bool | int | float | None) and len(description) <= _LONGEST_SHOWN
     return str(description) if is_number else _digest(description)
 

@@ -10,7 +10,7 @@ from shardwell.batches.buffers import unpack_booleans
 from shardwell.batches.convert import list_items
 from shardwell.batches.types import is_variable_list
 
-_FLAT = frozenset({type(None), bool, int, float, str, bytes})
+FLAT_VALUES = frozenset({type(None), bool, int, float, str, bytes})
 
 
 def as_python(column: pa.Array) -> list[Any]:
@@ -78,7 +78,7 @@ def is_same(returned: Any, given: Any) -> bool:
         kinds = list(map(type, given))
         if list(map(type, returned)) != kinds:
             return False
-        return (_FLAT.issuperset(kinds) and returned == given) or all(map(is_same, returned, given))
+        return (FLAT_VALUES.issuperset(kinds) and returned == given) or all(map(is_same, returned, given))
     if isinstance(given, dict):
         return list(returned) == list(given) and all(map(is_same, returned.values(), given.values()))
     if hasattr(given, "dtype") and hasattr(given, "__len__"):

@@ -9,13 +9,14 @@ import pyarrow as pa
 
 from shardwell.batches import dense
 from shardwell.batches.convert import CONVERSION_ERRORS, convert
-from shardwell.batches.types import is_variable_list, plain_type, storable_type
-from shardwell.batches.unify import TypeConflictError, unify_schemas
+from shardwell.batches.types import is_variable_list, nested_types, plain_type, storable_type
+from shardwell.batches.unify import TypeConflictError, concat_unified, unify_schemas
+from shardwell.steps.functions.inputs import FLAT_VALUES
 
 Place = Callable[[int], str]
 """Describes a row of the batch."""
 _UNFIT = (*CONVERSION_ERRORS, OverflowError, TypeError, ValueError)
-_PLAIN_VALUES = frozenset({type(None), bool, int, float, str, bytes, list, tuple, dict})
+_PLAIN_VALUES = FLAT_VALUES | {list, tuple, dict}
 
 
 class ReturnError(Exception):
@@ -26,18 +27,24 @@ def kind_of(value: object) -> str:
     return "None" if value is None else type(value).__name__
 
 
-def to_column(name: str, values: Any, place: Place, *, as_lists: bool, declared: pa.DataType | None) -> pa.Array:
-    """NumPy arrays become tensors, or with `as_lists` lists. The result has a plain type."""
+def to_column(
+    name: str, values: Any, place: Place, *, declared: pa.DataType | None, replaced: pa.DataType | None
+) -> pa.Array:
+    """NumPy arrays become tensors, unless a list is expected. The result has a plain type."""
     values = _unwrap(values)
+    expected = replaced if declared is None else plain_type(declared)
     try:
-        column = _infer(name, values, place, as_lists)
+        column = _infer(name, values, place, as_lists=expected is not None and is_variable_list(expected))
     except _UNFIT as error:
         try:
-            if declared is None:
+            # Inference knows no maps.
+            if expected is None or not any(map(pa.types.is_map, nested_types(expected))):
                 raise
-            column = pa.array(values, declared)
+            column = pa.array(values, expected)
         except _UNFIT:
             raise _explain(name, values, place, error) from error
+    if (zone := getattr(replaced, "tz", None)) and isinstance(values, np.ndarray) and values.dtype.kind == "M":
+        column = column.cast(pa.timestamp(getattr(column.type, "unit", "s"), zone))  # NumPy got them as UTC.
     target = plain_type(storable_type(column.type) if declared is None else declared)
     try:
         return convert(column, target)
@@ -66,30 +73,67 @@ def _infer(name: str, values: Any, place: Place, as_lists: bool) -> pa.Array:
         return values.combine_chunks()
     if isinstance(values, pa.Array):
         return values
+    if isinstance(values, np.ma.MaskedArray):
+        return pa.array(values.copy())
     if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
         return dense.from_rows(np.array(values))  # A copy, since a function may fill one buffer again and again.
     if isinstance(values, np.ndarray) and values.dtype.kind in "mM" and values.ndim == 1:
         return pa.array(values.copy())
     values = values.tolist() if isinstance(values, np.ndarray) else list(values)
-    kinds = set(map(type, values))
+    kinds = set(map(type, values)) - {type(None)}
     if not kinds <= _PLAIN_VALUES:
         values = [snapshot(each) for each in values]
-        arrays = [each for each in values if each is not None]
-        if not as_lists and all(isinstance(each, np.ndarray) and each.dtype.kind in "biuf" for each in arrays):
+    elif len(kinds) <= 1 or kinds == {int, float}:
+        return _infer_alike(name, values, place, as_lists)
+    groups: dict[object, list[int]] = {}
+    for row, value in enumerate(values):
+        if value is not None:
+            groups.setdefault(
+                (type(value), getattr(value, "dtype", None), getattr(value, "tzinfo", None) is None), []
+            ).append(row)
+    if len(groups) == 1:
+        return _infer_alike(name, values, place, as_lists)
+    # Arrow would quietly force one kind into another, so each is converted alone and unified as batches are.
+    parts = []
+    for rows in groups.values():
+        column = _infer_alike(name, [values[row] for row in rows], _among(rows, place), as_lists)
+        parts.append((place(rows[0]), pa.record_batch({name: column})))
+    positions = {row: position for position, row in enumerate(row for rows in groups.values() for row in rows)}
+    return concat_unified(parts).column(0).take(pa.array([positions.get(row) for row in range(len(values))]))
+
+
+def _among(rows: list[int], place: Place) -> Place:
+    return lambda index: place(rows[index])
+
+
+def _infer_alike(name: str, values: list[Any], place: Place, as_lists: bool) -> pa.Array:
+    first = next((each for each in values if each is not None), None)
+    if isinstance(first, np.ma.MaskedArray):
+        return pa.array([each if each is None else each.tolist() for each in values])
+    if isinstance(first, np.ndarray):
+        if not as_lists and first.dtype.kind in "biuf":
             return _tensors(name, values, place)
-        values = [each.tolist() if isinstance(each, np.ndarray) and each.ndim > 1 else each for each in values]
-    if {str, bytes} <= kinds or {bool, float} <= kinds:
-        raise pa.ArrowTypeError("its values are of two kinds")  # Arrow would quietly turn one into the other.
+        values = [each.tolist() if each is not None and each.ndim > 1 else each for each in values]
     try:
-        return pa.array(values)
+        column = pa.array(values)
     except OverflowError:
         return pa.array(values, pa.uint64())
+    # Arrow takes microseconds from pandas' times, which may have more.
+    if hasattr(first, "nanosecond") and any(getattr(each, "nanosecond", 0) for each in values):
+        return pa.array(values, pa.timestamp("ns", column.type.tz))
+    if hasattr(first, "nanoseconds") and any(getattr(each, "nanoseconds", 0) for each in values):
+        return pa.array(values, pa.duration("ns"))
+    return column
 
 
 def snapshot(value: Any) -> Any:
     """One row's value, in a form that later calls of the function cannot change."""
-    if type(value) in _PLAIN_VALUES:
-        return value.copy() if type(value) in (list, dict) else value
+    if type(value) in FLAT_VALUES:
+        return value
+    if type(value) is dict:
+        return {key: snapshot(each) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(value if FLAT_VALUES.issuperset(map(type, value)) else map(snapshot, value))
     value = _unwrap(value)
     if not isinstance(value, np.ndarray):
         return value
@@ -137,8 +181,3 @@ def _explain(name: str, values: Sequence[Any], place: Place, error: Exception) -
     except TypeConflictError as conflict:
         return conflict_error(conflict)
     return ReturnError(f'returned values in column "{name}" near {place(0)} that share no type: {error}.')
-
-
-def wants_lists(declared: pa.DataType | None, replaced: pa.DataType | None) -> bool:
-    kind = replaced if declared is None else plain_type(declared)
-    return kind is not None and is_variable_list(kind)

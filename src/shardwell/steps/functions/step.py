@@ -16,11 +16,11 @@ from shardwell.batches.unify import TypeConflictError
 from shardwell.errors import ArgumentError, ShardwellError
 from shardwell.sources.base import Columns
 from shardwell.steps.base import Rows, StreamStep
-from shardwell.steps.functions.outputs import Place, ReturnError, conflict_error, to_column, wants_lists
+from shardwell.steps.functions.outputs import Place, ReturnError, conflict_error, to_column
 from shardwell.steps.functions.user_function import UserFunction, user_traceback
 from shardwell.steps.trace import Trace
 from shardwell.storage.files import checksum
-from shardwell.storage.listing import local_path, walk
+from shardwell.storage.listing import local_path
 
 _LARGEST_VALUE_RECORDED = 1000
 
@@ -106,7 +106,7 @@ class FunctionStep(StreamStep):
 
     def settings(self) -> dict[str, Any]:
         declared = self.call.declared
-        files = [path for top in self.call.depends_on for path in walk(top, is_leaf=lambda _: False)]
+        files = [path for top in self.call.depends_on for path in _files_in(top)]
         return {
             **self.call.function.fingerprint,
             "depends_on": {path: checksum(path, lambda: None) for path in files},
@@ -169,7 +169,7 @@ class FunctionStep(StreamStep):
         declared = None if self.call.declared is None else self.call.declared.get(name, replaced)
         if self.call.declared is not None and declared is None:
             raise ReturnError(f'returned the column "{name}", which its schema= lacks. Declare all that it adds.')
-        return to_column(name, values, place, as_lists=wants_lists(declared, replaced), declared=declared)
+        return to_column(name, values, place, declared=declared, replaced=replaced)
 
     def merged(self, batch: pa.RecordBatch, returned: Mapping[str, pa.Array]) -> pa.RecordBatch:
         columns = {name: batch.column(name) for name in visible_names(batch.schema)}
@@ -179,6 +179,11 @@ class FunctionStep(StreamStep):
         return pa.record_batch(
             columns | dict(returned) | {name: batch.column(name) for name in hidden_names(batch.schema)}
         )
+
+
+def _files_in(top: str) -> list[str]:
+    found = (os.path.join(folder, name) for folder, _, names in os.walk(top, followlinks=True) for name in names)
+    return sorted(path for path in found if "__pycache__" not in path) if os.path.isdir(top) else [top]
 
 
 def place_in(batch: pa.RecordBatch, trace: Trace) -> Place:

@@ -12,7 +12,7 @@ from typing import Any
 import cloudpickle
 
 from shardwell.errors import ArgumentError, ShardwellError
-from shardwell.steps.functions.fingerprint import fingerprint
+from shardwell.steps.functions.fingerprint import code_digest, fingerprint
 from shardwell.steps.trace import Resident
 
 
@@ -36,6 +36,8 @@ class UserFunction(Resident):
                 f"{self.label} cannot be loaded in a worker process:\n{user_traceback(error)}\n"
                 "Define it in a module that can be imported, or pass workers=0 to run it in this process."
             ) from error
+        if code_digest(function) != self.fingerprint["code"]:
+            raise ShardwellError(f"the file of {self.label} changed after it was imported. Start Python again.")
         try:
             call: Callable[[Any], Any] = function(**init_kwargs) if isinstance(function, type) else function
         except Exception as error:

@@ -1,0 +1,15 @@
+"""A CPU-bound Python function on two workers, beside a plain loop."""
+
+from benchmarks import workloads
+from benchmarks.measure import Report, Target, compare, python
+
+
+def run(repeats: int) -> Report:
+    source = workloads.table(100_000, files=1, row_group=100_000)
+    programs = {"Shardwell": "shardwell", "Plain loop": "loop"}
+    commands = {
+        name: python("benchmarks.programs.functions", each, source, workloads.OUT) for name, each in programs.items()
+    }
+    figures = compare(commands, min(repeats, 3), workloads.clear_output)
+    speedup = figures["Plain loop"]["seconds"] / figures["Shardwell"]["seconds"]
+    return Report(figures, [Target("at least 1.8 times the plain loop", speedup, speedup >= 1.8)])

@@ -1,0 +1,79 @@
+"""A span of a file as a piece."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from shardwell.batches.ids import make_id
+from shardwell.batches.pace import Pace
+from shardwell.batches.streams import Batches
+from shardwell.errors import ShardwellError
+from shardwell.formats.base import Format, Layout, Overhead, Span
+from shardwell.sources.base import Columns, Piece
+from shardwell.sources.conform import Conformers
+from shardwell.storage.files import File
+
+
+@dataclass(frozen=True)
+class DataFile:
+    index: int
+    file: File
+    format: Format
+    layout: Layout
+    implied: dict[str, Any]
+    """The columns that are not stored: a value for each key of its folders, and a range for a pandas index."""
+    is_inferred: bool
+    """Whether its types are a guess from its values."""
+
+
+class FilePiece(Piece):
+    def __init__(self, data: DataFile, span: Span, conformers: Conformers) -> None:
+        self.label = make_id(data.index, span.first_row)
+        self.rows = span.rows
+        self.stored_bytes = span.stored_bytes
+        self._file, self._format, self._implied = data.file, data.format, data.implied
+        self._span = span
+        self._conformers = conformers
+
+    def read(self, columns: Columns, start: int, stop: int, pace: Pace) -> Batches:
+        conform = self._conformers[columns]
+        batches = self.read_stored(conform.to_read, start, pace) if len(conform.to_read) else None
+        while start < stop:
+            stored, rows = None, min(pace.rows, stop - start)
+            if batches is not None:
+                if (stored := next(batches, None)) is None:
+                    raise ShardwellError(f"{self._file.path} is damaged: it has fewer rows than it states. Replace it.")
+                stored = stored.slice(0, stop - start)
+                rows = stored.num_rows
+            batch = conform(stored, rows, self.label + start, self._file.path, self._implied)
+            start += rows
+            pace.observe(batch)
+            if start >= stop and batches is not None:
+                self._file.check_unchanged()
+            yield batch
+
+    def read_stored(self, fields: pa.Schema, skip: int, pace: Pace) -> Batches:
+        pace.start_piece()
+        with self._file.reading(self._format.title):
+            yield from self._format.read(self._file, self._span, fields, skip, pace)
+
+    def overhead(self, columns: Columns) -> Overhead:
+        if not (names := self._conformers[columns].to_read.names):
+            return Overhead()
+        with self._file.reading(self._format.title):
+            return self._format.overhead(self._file, self._span, names)
+
+    def bounds(self, columns: Sequence[str]) -> dict[str, tuple[Any, Any]]:
+        stored, plain = self._conformers.stored, self._conformers.plain
+        found = {
+            key: (value, value)
+            for key, value in self._implied.items()
+            if key in columns and plain.field(key).type == {int: pa.int64(), str: pa.string()}.get(type(value))
+        }
+        present = self._conformers[tuple(columns)].to_read.names
+        if names := [name for name in present if stored.field(name).type == plain.field(name).type]:
+            with self._file.reading(self._format.title):
+                found |= self._format.bounds(self._file, self._span, names)
+        return found
