@@ -1,8 +1,11 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from shardwell.jobs import budget, shards, shuffle
 
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )

@@ -18,9 +18,7 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "(?:python|sh)")], ids=lambda page: page.name)
-def test_page(page, tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+def test_page(page, tmp_path):
     write_files(tmp_path / "credit", numbered(3000), [1000, 2000])
     run_python("\n".join(blocks(page, "python")), cwd=tmp_path)
     if code := blocks(page, "python tensorflow"):

@@ -96,8 +96,9 @@ def test_steps_that_choose_rows(source):
     for dataset in (train, source.sample(999), source.filter(pc.field("label") > 5).limit(2500), train.limit(77)):
         assert sorted(flat(batches(dataset, 100, shuffle=True, shuffle_window=700))) == ids(dataset)
         assert len(sw.Loader(dataset, 100)) == -(-dataset.count() // 100)
-    with pytest.raises(TypeError, match="unknown until filter has run"):
-        len(sw.Loader(source.filter(pc.field("label") > 5), 100))
+    assert len(sw.Loader(source.filter(pc.field("label") > 5), 100)) == 340
+    with pytest.raises(TypeError, match=r"unknown until filter\(<lambda>\) has run"):
+        len(sw.Loader(source.filter(lambda row: True), 100))
 
 
 def test_barrier_is_refused(source):

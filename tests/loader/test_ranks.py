@@ -207,6 +207,8 @@ def test_state_carries_the_window_to_other_memory_and_to_a_copy_of_the_data(sour
     copy = sw.read(write_files(tmp_path / "copy", numbered(40_000), [2000] * 20))
     resumed = loaded(make(copy, 500, shuffle=True), take(make(source, 500, shuffle=True, memory="1MB"), 3)[1])
     assert drain(resumed) + drain(resumed) == expected[3:]
+    with pytest.raises(sw.ShardwellError, match="minimum is memory"):
+        make(source, 500, shuffle=True, memory="1MB").load_state_dict(make(source, 500, shuffle=True).state_dict())
 
 
 @pytest.mark.parametrize(

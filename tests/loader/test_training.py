@@ -73,6 +73,28 @@ def test_leaving_early_ends_busy_workers(source):
     assert (threading.active_count(), children()) == (threads, processes)
 
 
+def test_dropping_an_old_iterator_leaves_the_new_one_its_workers(source):
+    loader = make(source.map(lambda row: {"id": os.getpid()}), 10, workers=2)
+    next(peek := iter(loader))
+    next(running := iter(loader))
+    peek.close()
+    pids = flat(drain(running))
+    assert (len(pids), os.getpid() in pids) == (390, False)
+
+
+def test_seed_of_functions_is_part_of_the_state(source):
+    with pytest.raises(sw.ShardwellError, match="seed was 1 and is now 2"):
+        make(source.map(dict.copy), 4, seed=2).load_state_dict(make(source.map(dict.copy), 4, seed=1).state_dict())
+
+
+def test_buckets_are_put_in_order_before_functions_run(source):
+    noisy = source.map_batches(lambda batch: {"noise": np.random.rand(len(batch["id"]))})
+    options = {"shuffle": True, "bucket_by": "history", "shuffle_window": 150, "workers": 0}
+    unbroken = noises(make(noisy, 7, **options))
+    assert [batch for batch, _ in unbroken] == drain(make(source, 7, **options))
+    assert noises(loaded(make(noisy, 7, **options), take(make(noisy, 7, **options), 25)[1])) == unbroken[25:]
+
+
 def test_no_workers_means_no_process(source):
     assert set(flat(drain(make(source.map(lambda row: {"id": os.getpid()}), 10, workers=0)))) == {os.getpid()}
 

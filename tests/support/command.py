@@ -29,15 +29,14 @@ def run_python(code, *arguments, **options):
 
 
 def torchrun(*arguments, processes=2):
-    """On loopback, with every library's telemetry off."""
+    """On loopback only."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
-    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OMP_NUM_THREADS": "1"}
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     address = ["--master-addr", "127.0.0.1", "--local-addr", "127.0.0.1", "--master-port", port]
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", processes, *address, *arguments]
     done = subprocess.run(
-        list(map(str, command)), env=os.environ | offline | loopback, capture_output=True, text=True, check=False
+        list(map(str, command)), env=os.environ | loopback, capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stderr
     return done.stdout

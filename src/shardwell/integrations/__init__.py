@@ -1,1 +1,1 @@
-"""One module a training framework. Lightning needs none: it takes a `Loader` as it is."""
+"""One module a training framework."""

@@ -21,27 +21,16 @@ class LoaderDataset(IterableDataset[Any]):
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
         # Workers get copies of this object, and most die with their epoch.
-        self._epoch = torch.tensor(loader.epoch).share_memory_()  # type: ignore[no-untyped-call]
+        loader._epoch_cell = torch.tensor([loader.epoch]).share_memory_()  # type: ignore[no-untyped-call]
 
     def set_epoch(self, epoch: int) -> None:
         self._loader.set_epoch(epoch)
-        self._epoch.fill_(epoch)
 
     def __len__(self) -> int:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[Any]:
-        if not _is_first_worker():
-            return iter(())
-        self._loader.set_epoch(int(self._epoch))
-        return self._sharing_the_epoch(iter(self._loader))
-
-    def _sharing_the_epoch(self, batches: Iterator[Any]) -> Iterator[Any]:
-        epoch = self._loader.epoch
-        for batch in batches:
-            if self._loader.epoch != epoch:
-                self._epoch.fill_(self._loader.epoch)
-            yield batch
+        return iter(self._loader if _is_first_worker() else ())
 
     def state_dict(self) -> dict[str, Any]:
         return self._loader.state_dict() if _is_first_worker() else {}
@@ -49,7 +38,6 @@ class LoaderDataset(IterableDataset[Any]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if _is_first_worker():
             self._loader.load_state_dict(state)
-            self._epoch.fill_(self._loader.epoch)
 
 
 def _is_first_worker() -> bool:

@@ -1,12 +1,15 @@
 """Cuts windows into blocks: runs of whole batches that one thread gathers at a time."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import pyarrow as pa
 
 from shardwell.batches.streams import concat
 from shardwell.loader.order import Visit
+from shardwell.loader.schedule import Share
 from shardwell.loader.window import Window
 
 # Strings become Python objects, which weigh more than their bytes.
@@ -33,6 +36,10 @@ class Block:
         return replace(self, window=None, carried=[self.gather()])
 
 
+class Cutter(Protocol):
+    def blocks(self, window: Window, visit: Visit, block_rows: int) -> Iterator[Block]: ...
+
+
 class BatchCutter:
     """For rows that are counted: every batch has its size, across windows too."""
 
@@ -57,6 +64,36 @@ class BatchCutter:
             self._carried, start = [], start + edges[-1] - held
         if start < stop:
             self._carried.append(window.gather(start, stop))
+
+
+class GroupCutter:
+    """With buckets: gathers a group of batches, and gives those from `step` on in their seeded order."""
+
+    def __init__(self, share: Share, step: int) -> None:
+        self._share, self._step = share, step
+        self.first = step - step % share.group
+        self._batches = BatchCutter(share.sizes(self.first))
+        self._held: list[Block] = []
+
+    def blocks(self, window: Window, visit: Visit, block_rows: int) -> Iterator[Block]:
+        for block in self._batches.blocks(window, visit, self._share.group * self._share.batch_size):
+            rows, shift = block.gather(), block.stop - block.edges[-1]
+            for start, stop in itertools.pairwise(block.edges):
+                batch = [rows.slice(start, stop - start)]
+                self._held.append(
+                    Block(None, block.window_start, shift + start, shift + stop, batch, [0, stop - start])
+                )
+                if len(self._held) == min(self._share.group, self._share.steps - self.first):
+                    yield from self._release(together=block_rows > 0)
+
+    def _release(self, *, together: bool) -> list[Block]:
+        order = self._share.group_order(self.first)[max(0, self._step - self.first) :]
+        blocks = [self._held[batch - self.first] for batch in order]
+        self.first, self._held = self.first + len(self._held), []
+        if not (together and blocks):
+            return blocks
+        edges = list(itertools.accumulate((block.edges[-1] for block in blocks), initial=0))
+        return [replace(blocks[0], carried=[block.gather() for block in blocks], edges=edges)]
 
 
 class RunCutter:

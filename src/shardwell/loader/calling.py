@@ -75,8 +75,10 @@ class Caller:
         self.processes = processes
         self._engine: ProcessEngine | None = None
         self._owner = os.getpid()
+        self._passes = 0
 
     def start(self) -> None:
+        self._passes += 1
         if self.processes and not self._engine:
             self._engine = ProcessEngine(threads_each=max(1, usable_cores() // self.processes))
 
@@ -92,6 +94,12 @@ class Caller:
     def interrupt(self) -> None:
         if self._engine:
             self._engine.interrupt()
+
+    def finish(self, *, early: bool) -> None:
+        """A pass that is left early takes the processes with it, unless another is under way."""
+        self._passes -= 1
+        if early and not self._passes:
+            self.close()
 
     def close(self) -> None:
         engine, self._engine = self._engine, None

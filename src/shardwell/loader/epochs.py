@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -85,6 +85,8 @@ class Epochs:
         """A saved window is kept from then on, so that a resumed run has the same order with other memory."""
         if course.window_rows and self.settings.shuffle_window not in (None, course.window_rows):
             raise mismatch(f"shuffle_window was {course.window_rows} and is now {self.settings.shuffle_window}")
+        if course.window_rows:
+            self._sizer(self.feed(course)).require(course.window_rows)
         self._window_rows = course.window_rows or self._window_rows
 
     def resumed(self, saved: Position, world_size: int) -> Position:
@@ -111,12 +113,13 @@ class Epochs:
         hasher = Hasher.of("loader batches", self.settings.seed, course.epoch)
         return Schedule(ranges, lanes, course.deal, max(1, course.pool_rows // course.deal.batch_size), hasher)
 
-    def share(self, course: Course, rank: int) -> Share:
-        if not self.feed(course).is_counted:
+    def steps(self, course: Course, rank: int) -> int:
+        """Native filters are counted for it, by reading their columns."""
+        if any(step.rows is not Rows.KEPT for step in self.stages.functions):
             raise UncountableError(
                 f"the number of batches is unknown until {self._uncountable()} has run. write() first."
             )
-        return self.schedule(course).share(rank)
+        return self.schedule(replace(course, counts_filters=bool(self.stages.filters))).share(rank).steps
 
     def serve(
         self, position: Position, rank: int, caller: Caller | None, stats: Stats
@@ -133,7 +136,7 @@ class Epochs:
             feed, order, sizer.sizing(window), self.output, self.plan.known_schema, caller, seeds, stats
         )
         if feed.is_counted:
-            return _counted(pipeline, self.share(course, rank), position.step)
+            return _counted(pipeline, self.schedule(course).share(rank), position.step)
         return _uncounted(pipeline, self.schedule(course), rank, position)
 
     def _feed(self, counts_filters: bool) -> Feed:
@@ -185,18 +188,8 @@ class Epochs:
 
 
 def _counted(pipeline: Pipeline, share: Share, step: int) -> Generator[tuple[Served, bool]]:
-    first = step - step % share.group
-    made = pipeline.counted(share.between(first, share.steps), share.sizes(first))
-    served = _in_group_order(made, share, first) if share.group > 1 else made
-    for index, (batch, rows) in enumerate(served, first):
-        if index >= step:
-            yield (batch, rows, None), index + 1 == share.steps
-
-
-def _in_group_order(made: Iterator[Any], share: Share, first: int) -> Iterator[Any]:
-    for start in range(first, share.steps, share.group):
-        group = dict(enumerate(itertools.islice(made, share.group), start))
-        yield from map(group.pop, share.group_order(start))
+    for handed, (batch, rows) in enumerate(pipeline.counted(share, step), step + 1):
+        yield (batch, rows, None), handed == share.steps
 
 
 def _uncounted(pipeline: Pipeline, schedule: Schedule, rank: int, position: Position) -> Generator[tuple[Served, bool]]:

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -74,6 +75,8 @@ class Loader:
         self._given_ranks = Ranks.given(rank, world_size)
         self._inherited_ranks: Ranks | None = None
         self._epoch = 0
+        self._epoch_cell: Any = [0]
+        """`LoaderDataset` puts it in shared memory, where the copies in a DataLoader's workers advance it."""
         self._position: Position | None = None
         self._is_loaded = False
         self._stats = Stats()
@@ -86,11 +89,19 @@ class Loader:
     @property
     def epoch(self) -> int:
         """Advances when an epoch's last batch is handed over."""
+        if int(self._epoch_cell[0]) != self._epoch:
+            self._go_to(int(self._epoch_cell[0]), None)
         return self._epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Go to an epoch's start. Naming the current epoch changes nothing, and keeps a loaded position."""
-        if whole_number("epoch", epoch) != self._epoch:
+        if whole_number("epoch", epoch) != self.epoch:
+            if self._position and self._position.step and self._position.course.ranges is not None:
+                warnings.warn(
+                    "set_epoch drops the rest of an epoch that was resumed with another world size or batch size. "
+                    "Under Lightning, add the callback shardwell.integrations.lightning.ResumeLoader.",
+                    stacklevel=2,
+                )
             self._go_to(int(epoch), None)
 
     @property
@@ -101,11 +112,12 @@ class Loader:
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
         ranks = self._ranks()
-        return self._epochs.share(self._epochs.fresh(self._epoch, ranks.world_size), ranks.rank).steps
+        return self._epochs.steps(self._epochs.fresh(self.epoch, ranks.world_size), ranks.rank)
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON, the same on every rank. It counts the batches handed over, not those prefetched."""
-        position = self._position or Position(self._epochs.fresh(self._epoch, self._ranks().world_size))
+        epoch = self.epoch
+        position = self._position or Position(self._epochs.fresh(epoch, self._ranks().world_size))
         return to_state(position, self._subject)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -127,12 +139,10 @@ class Loader:
         """Runs from the first `next`: frameworks call `iter` early, and `set_epoch` after it."""
         stats, ranks = self._stats, self._ranks()
         stats.enter("reading")
-        if self._is_loaded and self._position:
-            position = self._epochs.resumed(self._position, ranks.world_size)
-        else:
-            position = Position(self._epochs.fresh(self._epoch, ranks.world_size))
-        caller = self._start_caller()
+        position, caller = self._start(ranks), self._own_caller()
         batches = self._epochs.serve(position, ranks.rank, caller, stats)
+        if caller:
+            caller.start()
         self._position, self._is_loaded = position, False
         hand_over, is_last = self._epochs.output.hand_over, False
         try:
@@ -153,8 +163,8 @@ class Loader:
             # Before the last batch is handed over, since Lightning and the Trainer never ask for what follows it.
             batches.close()
             stats.enter(None)
-            if caller and not is_last:
-                caller.close()
+            if caller:
+                caller.finish(early=not is_last)
         if self._position is position:
             self._go_to(position.course.epoch + 1, None)
         if batch is not _NOTHING:
@@ -162,10 +172,20 @@ class Loader:
 
     def _go_to(self, epoch: int, position: Position | None) -> None:
         self._epoch, self._position, self._is_loaded = epoch, position, position is not None
+        self._epoch_cell[0] = epoch
 
-    def _skip(self, batches: int) -> None:
-        """For frameworks that save a count of batches rather than a state."""
-        self._go_to(self._epoch, Position(self._epochs.fresh(self._epoch, self._ranks().world_size), batches))
+    def _start(self, ranks: Ranks) -> Position:
+        """Where the next pass begins."""
+        epoch = self.epoch
+        if self._is_loaded and self._position:
+            return self._epochs.resumed(self._position, ranks.world_size)
+        return Position(self._epochs.fresh(epoch, ranks.world_size))
+
+    def _steps_left(self) -> int:
+        """For frameworks that count batches themselves."""
+        ranks = self._ranks()
+        position = self._start(ranks)
+        return self._epochs.steps(position.course, ranks.rank) - position.step
 
     def _ranks(self) -> Ranks:
         if self._given_ranks:
@@ -179,7 +199,7 @@ class Loader:
             )
         return ranks
 
-    def _start_caller(self) -> Caller | None:
+    def _own_caller(self) -> Caller | None:
         functions, budget = self._epochs.stages.functions, self._epochs.settings.budget
         if not functions:
             return None
@@ -187,12 +207,12 @@ class Loader:
             caller = Caller(functions, self._epochs.plan.places, budget.workers if budget.starts_processes else 0)
             weakref.finalize(self, caller.close)
             self._caller = os.getpid(), caller
-        self._caller[1].start()
         return self._caller[1]
 
     @cached_property
     def _subject(self) -> dict[str, Any]:
-        return subject_of(self._epochs.plan, self._epochs.settings.order_seed, self._epochs.settings.bucket_by)
+        settings = self._epochs.settings
+        return subject_of(self._epochs.plan, settings.shuffle, settings.seed, settings.bucket_by)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no processes of its own yet. In a spawned DataLoader worker it has no process group either."""

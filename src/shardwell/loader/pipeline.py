@@ -13,13 +13,14 @@ import pyarrow as pa
 from shardwell.batches.ids import Hasher
 from shardwell.batches.streams import concat
 from shardwell.engines.base import Pulse
-from shardwell.loader.blocks import BatchCutter, Block, RunCutter
+from shardwell.loader.blocks import BatchCutter, Block, Cutter, GroupCutter, RunCutter
 from shardwell.loader.calling import Caller, Outcome
 from shardwell.loader.feed import Feed
 from shardwell.loader.order import Order, Range, Visit
 from shardwell.loader.output import Output
 from shardwell.loader.prefetch import Prefetcher
 from shardwell.loader.reading import WindowReader, thread_pool
+from shardwell.loader.schedule import Share
 from shardwell.loader.sizing import Sizing
 from shardwell.loader.state import Mark
 from shardwell.loader.stats import Stats
@@ -48,14 +49,15 @@ class Pipeline:
         self._rejections: Counter[str] = Counter()
         self._result_bytes: int | None = None
 
-    def counted(self, ranges: Sequence[Range], sizes: Iterator[int]) -> Iterator[Made]:
-        """The rows at `ranges`, in batches of `sizes`."""
+    def counted(self, share: Share, step: int) -> Iterator[Made]:
+        """The share's batches from `step` on."""
 
         def make(block: Block, pulse: Pulse) -> tuple[Iterable[Any], list[int]]:
             rows = self._call(block, pulse).rows if self.caller else block.gather()
             return self._batches(rows, block.edges), block.edges
 
-        for batches, edges in self._ahead(ranges, BatchCutter(sizes), make):
+        cutter = GroupCutter(share, step) if share.group > 1 else BatchCutter(share.sizes(step))
+        for batches, edges in self._ahead(share.between(step - step % share.group, share.steps), cutter, make):
             yield from zip(batches, map(int.__sub__, edges[1:], edges), strict=True)
 
     def uncounted(self, ranges: Sequence[Range], batch_size: int, mark: Mark | None) -> Iterator[tuple[Any, int, Mark]]:
@@ -105,9 +107,7 @@ class Pipeline:
             for step in self.caller.steps.functions:
                 step.check_rejections(self._rejections[step.call.function.resident_key], outcome.example)
 
-    def _ahead(
-        self, ranges: Sequence[Range], cutter: BatchCutter | RunCutter, make: Callable[[Block, Pulse], T]
-    ) -> Iterator[T]:
+    def _ahead(self, ranges: Sequence[Range], cutter: Cutter, make: Callable[[Block, Pulse], T]) -> Iterator[T]:
         """`make` of each block, in order. Without worker processes, functions wait for the consumer's own thread."""
         caller = self.caller
         stage = caller.steps.label if caller else "batching"
@@ -143,7 +143,7 @@ class Pipeline:
             self.stats.enter("reading")
 
     def _block_rows(self, row_bytes: float) -> int:
-        return max(int(self.sizing.block_bytes / row_bytes), self.order.buckets.pool_rows if self.order.buckets else 0)
+        return max(int(self.sizing.block_bytes / row_bytes), self.order.buckets.pool_rows if self.order.buckets else 1)
 
     def _expected_result_bytes(self) -> int:
         """Until a function has returned something, nothing says how many results fit."""

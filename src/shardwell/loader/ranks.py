@@ -18,8 +18,8 @@ class Ranks:
     def given(cls, rank: object, world_size: object) -> Self | None:
         if rank is None and world_size is None:
             return None
-        if rank is None and world_size != 1:
-            raise ArgumentError("world_size needs rank too. Pass both, or neither to have them detected.")
+        if world_size is None or (rank is None and world_size != 1):
+            raise ArgumentError("rank and world_size go together. Pass both, or neither to have them detected.")
         ranks = cls(whole_number("rank", rank or 0), whole_number("world_size", world_size, least=1))
         if ranks.rank >= ranks.world_size:
             raise ArgumentError(f"rank must be below world_size; got rank {rank} of {world_size}.")

@@ -112,7 +112,7 @@ class Schedule:
         steps = ceil_div(sum(rows), deal.world_size * deal.batch_size)
         if steps <= min(rows) and max(rows) <= steps * deal.batch_size:
             return steps
-        cause, fix = f"{sum(rows):,} rows cannot give each", "Change batch_size"
+        cause, fix = f"{sum(rows):,} rows cannot give each", "Use fewer ranks or another batch_size"
         if self.lane_edges:
             cause = f"their own shards hold {min(rows):,} to {max(rows):,} rows, which cannot give each"
             fix = 'First write() equal shards, a multiple of the ranks in number; or pass assign="rows"'

@@ -49,7 +49,7 @@ class Position:
     mark: Mark | None = None
 
 
-def subject_of(plan: Plan, seed: int | None, bucket_by: str | None) -> dict[str, Any]:
+def subject_of(plan: Plan, shuffle: bool, seed: int, bucket_by: str | None) -> dict[str, Any]:
     """What a position means nothing without. A function's code may change, as augmentation does."""
     steps = [[step.name, None if isinstance(step, FunctionStep) else step.settings()] for step in plan.steps]
     names = ", ".join(step.name for step in plan.steps)
@@ -58,8 +58,8 @@ def subject_of(plan: Plan, seed: int | None, bucket_by: str | None) -> dict[str,
         "rows": sum(piece.rows for piece in plan.source.pieces),
         "content": plan.source.fingerprint(),
         "steps": f"[{names}] #{xxhash.xxh32_hexdigest(json.dumps(steps).encode())}",
-        "shuffle": seed is not None,
-        "seed": seed,
+        "shuffle": shuffle,
+        "seed": seed if shuffle or any(isinstance(step, FunctionStep) for step in plan.steps) else None,
         "bucket_by": bucket_by,
     }
 

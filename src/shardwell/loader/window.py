@@ -47,6 +47,7 @@ class Window:
             rows = self._gather_shuffled(edges[pool], edges[pool + 1])
             values = rows.column(self._buckets.column)
             values = pc.list_value_length(values) if is_any_list(values.type) else values
+            values = values.cast(pa.float32()) if pa.types.is_float16(values.type) else values
             order = view_values(pc.array_sort_indices(values, "descending" if pool % 2 else "ascending"), np.int64)
             runs.append(take(rows, order[max(0, start - edges[pool]) : stop - edges[pool]]))
         return concat(runs)
