@@ -114,8 +114,9 @@ def fit(loader, callbacks, checkpoint=None):
 def test_lightning_finishes_a_resumed_epoch_exactly(source, tmp_path, filtered, batch_size):
     dataset = source.filter(pc.field("id") >= 0) if filtered else source
     saving = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1, auto_insert_metric_name=False)
-    expected = fit(sw.Loader(dataset, 8, shuffle=True), [saving])
-    for step, rows in [(3, 24), (12, 96), (13, 97), (20, 153)]:
+    at_epoch_end = ModelCheckpoint(tmp_path, "end{epoch}", save_top_k=-1, auto_insert_metric_name=False)
+    expected = fit(sw.Loader(dataset, 8, shuffle=True), [saving, at_epoch_end])
+    for step, rows in [(3, 24), (12, 96), (13, 97), ("end0", 97), (20, 153)]:
         assert (
             fit(sw.Loader(dataset, batch_size, shuffle=True), [ResumeLoader()], tmp_path / f"{step}.ckpt")
             == expected[rows:]

@@ -15,13 +15,17 @@ class ResumeLoader(Callback):  # type: ignore[misc]
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         loader = trainer.train_dataloader
-        if not (isinstance(loader, Loader) and trainer.ckpt_path and loader.state_dict()["step"]):
+        if not (isinstance(loader, Loader) and trainer.ckpt_path):
+            return
+        loop = trainer.fit_loop.epoch_loop
+        saved_at_last_batch = loop.restarted_on_train_batch_end and loop.batch_progress.is_last_batch
+        if not (saved_at_last_batch or loader.state_dict()["step"]):
             return
         try:
-            done = len(loader) - loader._steps_left()
+            done = len(loader) - (0 if saved_at_last_batch else loader._steps_left())
         except UncountableError as error:
             raise UncountableError(f"Lightning cannot resume this Loader exactly: {error}") from None
-        counts = trainer.fit_loop.epoch_loop.batch_progress.current
+        counts = loop.batch_progress.current
         shift = done - counts.processed
         for name in ("ready", "started", "processed", "completed"):  # Their differences say where in a batch it was.
             setattr(counts, name, getattr(counts, name) + shift)
