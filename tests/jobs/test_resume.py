@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import shardwell as sw
+from shardwell.jobs import ledger
 from shardwell.jobs.journal import Journal
 from tests.support.command import shardwell
 from tests.support.data import FIXTURES, ids, numbered, write_files
@@ -112,6 +113,27 @@ def grow(row):
     assert shardwell(*arguments, cwd=tmp_path).returncode == 0
     assert min(map(int, (tmp_path / "calls").read_text().split())) == 900
     assert ids(sw.read(tmp_path / "out")) == list(range(1000))
+
+
+@pytest.mark.parametrize(("unsynced_seconds", "first_repeated"), [(30, 0), (0, 900)])
+def test_restart_of_the_machine_voids_only_what_was_not_synced(tmp_path, monkeypatch, unsynced_seconds, first_repeated):
+    def note(row):
+        assert row["id"] < 900 or (tmp_path / "mended").exists()
+        (tmp_path / f"call-{row['id']}").touch()
+        return {}
+
+    monkeypatch.setattr(ledger, "UNSYNCED_SECONDS", unsynced_seconds)
+    job = functools.partial(sw.read(numbered(1000)).map(note).write, tmp_path / "out", workers=0)
+    with pytest.raises(sw.ShardwellError, match="AssertionError"):
+        job()
+    for call in tmp_path.glob("call-*"):
+        call.unlink()
+    for unsynced in (tmp_path / "out").rglob("*.arrows") if unsynced_seconds else ():
+        unsynced.write_bytes(bytes(unsynced.stat().st_size))
+    (tmp_path / "mended").touch()
+    monkeypatch.setattr(ledger, "boot_id", lambda: "another")
+    assert ids(job()) == list(range(1000))
+    assert len(list(tmp_path.glob("call-*"))) == 1000 - first_repeated
 
 
 def scaled(factor, broken):

@@ -18,9 +18,10 @@ from shardwell.engines.machine import usable_cores
 from shardwell.engines.processes import ProcessEngine
 from shardwell.engines.threads import ThreadEngine
 from shardwell.jobs.budget import Budget
-from shardwell.jobs.journal import TASK_PREFIX, Journal
+from shardwell.jobs.journal import Journal
+from shardwell.jobs.ledger import Ledger
 from shardwell.jobs.progress import track
-from shardwell.storage.atomic import sync, writing
+from shardwell.storage.atomic import writing
 from shardwell.storage.listing import local_path
 from shardwell.units import format_count
 
@@ -69,6 +70,7 @@ class Job:
         self._make_scratch = make_scratch
         self._scratch: str | None = None
         self._journal = journal
+        self._ledger = Ledger(journal, self.budget.workers) if journal else None
         self._processes: ProcessEngine | None = None
         self.has_resumed = bool(journal and journal.has_progress)
         self.seconds: dict[str, float] = {}
@@ -123,7 +125,8 @@ class Job:
             ):
                 for position, result in finishing:
                     results[waiting[position]] = result
-                    self._commit(work[waiting[position]].key, result)
+                    if self._ledger and (key := work[waiting[position]].key) and result.held is None:
+                        self._ledger.record(key, result)
                     see(result)
             pa.default_memory_pool().release_unused()  # The next stage's threads would not reuse it.
         for result in results.values():
@@ -132,20 +135,7 @@ class Job:
         return [results[index] for index in range(len(work))]
 
     def finished(self, key: str | None) -> Result | None:
-        if not (self._journal and key and (entry := self._journal.entries.get(TASK_PREFIX + key))):
-            return None
-        sizes = {os.path.join(self._journal.folder, name): size for name, size in entry["files"]}
-        whole = all(os.path.isfile(path) and os.path.getsize(path) == size for path, size in sizes.items())
-        return Result(entry["summary"], list(sizes)) if whole else None
-
-    def _commit(self, key: str | None, result: Result) -> None:
-        """Runs on the thread that schedules, so that no worker waits for the disk."""
-        if self._journal and key and result.held is None:
-            for path in result.files:
-                sync(path)
-            # Relative where they can be, so that the output folder may move.
-            files = [(path.removeprefix(self._journal.folder + os.sep), os.path.getsize(path)) for path in result.files]
-            self._journal.record(TASK_PREFIX + key, {"summary": result.summary, "files": files})
+        return self._ledger.finished(key) if self._ledger and key else None
 
 
 @contextmanager

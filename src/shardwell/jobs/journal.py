@@ -67,15 +67,19 @@ class Journal:
         return dict(self.entries.get("identity", self.header["identity"]))
 
     def record(self, key: str, value: Any) -> None:
-        line = _line([key, value])
+        self.record_all({key: value})
+
+    def record_all(self, entries: dict[str, Any], *, durable: bool = True) -> None:
+        lines = [_line(entry) for entry in entries.items()]
         with writing(self.path), open(self.path, "r+b") as stream:
             stream.truncate(self._size)
             stream.seek(self._size)
-            stream.write(line)
+            stream.writelines(lines)
             stream.flush()
-            os.fsync(stream.fileno())
-        self._size += len(line)
-        self.entries[key] = json.loads(line)[1]
+            if durable:
+                os.fsync(stream.fileno())
+        self._size += sum(map(len, lines))
+        self.entries.update(map(json.loads, lines))
 
 
 def _line(value: Any) -> bytes:

@@ -16,7 +16,7 @@ from shardwell.jobs.budget import Share
 from shardwell.jobs.job import Job, Work
 from shardwell.jobs.scan import Part, Scan, equal_edges, even_runs, read_parts, reported
 from shardwell.steps.trace import Trace
-from shardwell.storage.atomic import new_file, remove
+from shardwell.storage.atomic import new_file, remove, sync
 from shardwell.storage.files import File, checksum
 from shardwell.units import GIB, MIB, ceil_div
 
@@ -107,12 +107,18 @@ def write_shards(job: Job, scan: Scan, shards: ShardSet, share: Share, name: str
             rows = scan.cut(run[0].start, run[-1].stop)
             task = _Encode(rows.parts, run, shards.format, shards.target, share, whole_shards=cuts == 1)
             work.append(Work(task, rows.rows, f"{name}-{first}"))
-        results = job.run("Writing", work, share.workers)
+        results = job.run("Writing", work, share.workers, see=_sync_shards)
     if joins:
-        results = job.run("Joining", joins, share.workers)
+        results = job.run("Joining", joins, share.workers, see=_sync_shards)
         for segment in segments:
             remove(segment.path)
     return [Shard.from_json(entry) for result in results for entry in result.summary["shards"]]
+
+
+def _sync_shards(result: Result) -> None:
+    """On the thread that schedules, so that no worker waits for the disk."""
+    for path in result.files if result.summary["shards"] else ():
+        sync(path)
 
 
 def _arrange(shards: int, size: int, parts: int, workers: int, joins: bool) -> tuple[int, int]:
