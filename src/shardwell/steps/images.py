@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 _CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4}
 _ORIENTATION = 0x0112
 _SIDEWAYS = (5, 6, 7, 8)
-_WHITE = (255, 255, 255, 255)
 _URL_SECONDS = 30
 _URL_PAUSES = (1, 4, None)
 # Shrinking by whole factors first (for JPEG, while decoding) is much faster, and from this gap on looks the same.
@@ -78,7 +77,9 @@ class Decode(Typed):
                     None, (height, width) if stored.getexif().get(_ORIENTATION) in _SIDEWAYS else (width, height)
                 )
             ImageOps.exif_transpose(stored, in_place=True)
-            image = _in_mode(self._fitted(_eight_bit(stored)), self.mode)
+            image = _eight_bit(stored)
+            image = self._fitted(image if self.mode == "RGBA" else _on_white(image))
+            image = image if image.mode == self.mode else image.convert(self.mode)
             return {self.output: np.asarray(image).reshape(image.height, image.width, -1)}
 
     def _open(self, value: Any) -> "Image":
@@ -120,7 +121,7 @@ class Decode(Typed):
 
 
 def _eight_bit(image: "Image") -> "Image":
-    """As L, RGB, or where something is transparent, RGBA: the modes that resize well."""
+    """As L or RGB, with alpha where it has transparency: the modes that resize well."""
     from PIL import Image
 
     if image.mode[0] in "IF":  # Pillow would clip these at 255.
@@ -131,17 +132,19 @@ def _eight_bit(image: "Image") -> "Image":
         if clear is not None:
             image.putalpha(Image.fromarray(values != clear))
     if image.has_transparency_data:
-        image = image if image.mode == "RGBA" else image.convert("RGBA")
-        return image.convert("RGB") if image.getchannel("A").getextrema()[0] == 255 else image
+        return image if image.mode in ("LA", "RGBA") else image.convert("RGBA")
     return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
 
 
-def _in_mode(image: "Image", mode: str) -> "Image":
+def _on_white(image: "Image") -> "Image":
+    """Before resizing, which is much slower with alpha."""
     from PIL import Image
 
-    if image.mode == "RGBA" and mode != "RGBA":
-        image = Image.alpha_composite(Image.new("RGBA", image.size, _WHITE), image)
-    return image if image.mode == mode else image.convert(mode)
+    if not image.mode.endswith("A"):
+        return image
+    white = Image.new(image.mode[:-1], image.size, "white")
+    white.paste(image, mask=image)
+    return white
 
 
 def _is_url(text: str) -> bool:

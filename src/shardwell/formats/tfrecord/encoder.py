@@ -4,6 +4,10 @@ Protobuf's own classes would cost a Python call for each value, under the GIL. T
 byte strings prefixed by their length, which NumPy and Arrow make in bulk.
 """
 
+import functools
+import itertools
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,25 +22,44 @@ from shardwell.formats.tfrecord.features import BYTES, FLOATS, is_raw_tensor, ki
 _LENGTH_DELIMITED = 2
 
 
+class _Rope(NamedTuple):
+    """A byte string for each row, in parts that are joined in the end, so that nesting a picture does not copy it."""
+
+    parts: list[pa.Array | bytes]
+    lengths: np.ndarray
+
+    @classmethod
+    def of(cls, strings: pa.Array) -> "_Rope":
+        offsets = np.frombuffer(strings.buffers()[1], np.int64, len(strings) + 1, 8 * strings.offset)
+        return cls([strings], offsets[1:] - offsets[:-1])
+
+    def joined(self) -> pa.Array:
+        """Null where a part is."""
+        runs = itertools.groupby(self.parts, lambda part: isinstance(part, bytes))
+        parts = [part for is_constant, run in runs for part in ([_scalar(b"".join(run))] if is_constant else run)]
+        return pc.binary_join_element_wise(*parts, _scalar(b""))
+
+
 def encode(batch: pa.RecordBatch, names: list[str]) -> list[bytes]:
     """A null is a feature that is absent."""
     entries = []
     for name in names:
-        key = _field(1, _repeated(name.encode(), batch.num_rows))
-        entries.append(_field(1, key, _field(2, _feature(name, batch.column(name)))))
-    features = pc.binary_join_element_wise(*entries, _nothing(), null_handling="replace")
-    return list(_field(1, features).to_pylist())
+        key = _Rope([name.encode()], np.full(batch.num_rows, len(name.encode())))
+        entry = _field(1, _field(1, key), _field(2, _feature(name, batch.column(name))))
+        entries.append(_Rope.of(entry.joined().fill_null(_scalar(b""))) if batch.column(name).null_count else entry)
+    return list(_field(1, *entries).joined().to_pylist())
 
 
-def _feature(name: str, column: pa.Array) -> pa.Array:
+def _feature(name: str, column: pa.Array) -> _Rope:
     kind, valid = kind_of(column.type), validity(column)
     assert kind is not None
     try:
         items, offsets = _items(column)
         if kind == BYTES:
-            strings = _field(
-                1, (items.cast(pa.string()) if pa.types.is_decimal(items.type) else items).cast(pa.large_binary())
-            )
+            strings = (items.cast(pa.string()) if pa.types.is_decimal(items.type) else items).cast(pa.large_binary())
+            if valid is None and np.array_equal(offsets, np.arange(len(column) + 1)):
+                return _field(kind, _field(1, _Rope.of(strings)))
+            strings = _field(1, _Rope.of(strings)).joined()
         else:
             strings = _floats(items) if kind == FLOATS else _varints(dense.ticks(items).cast(pa.int64()))
     except dense.NullError:
@@ -47,7 +70,7 @@ def _feature(name: str, column: pa.Array) -> pa.Array:
         raise cannot_hold("TFRecord", name, column.type, str(error), "Convert it with cast") from None
     _, item_offsets, data = strings.buffers()
     row_offsets = np.frombuffer(item_offsets, np.int64, len(strings) + 1)[offsets]
-    rows = pa.Array.from_buffers(pa.large_binary(), len(column), [valid, pa.py_buffer(row_offsets), data])
+    rows = _Rope.of(pa.Array.from_buffers(pa.large_binary(), len(column), [valid, pa.py_buffer(row_offsets), data]))
     return _field(kind, rows if kind == BYTES else _field(1, rows))
 
 
@@ -90,18 +113,22 @@ def _varints(integers: pa.Array) -> pa.Array:
     return as_byte_strings(groups[used], used.sum(axis=1))
 
 
-def _field(number: int, *parts: pa.Array) -> pa.Array:
-    """Null where a part is."""
-    lengths = sum(np.diff(np.frombuffer(part.buffers()[1], np.int64)[part.offset :][: len(part) + 1]) for part in parts)
-    sizes = _varints(dense.from_rows(np.asarray(lengths)))
-    return pc.binary_join_element_wise(
-        _repeated(bytes([number << 3 | _LENGTH_DELIMITED]), 1)[0], sizes, *parts, _nothing()
-    )
+def _field(number: int, *contents: _Rope) -> _Rope:
+    lengths = functools.reduce(np.add, (each.lengths for each in contents))
+    if len(lengths) and (lengths == lengths[0]).all():
+        size = _varint(int(lengths[0]))
+        sizes = _Rope([size], np.array(len(size)))
+    else:
+        sizes = _Rope.of(_varints(dense.from_rows(lengths)))
+    tag = bytes([number << 3 | _LENGTH_DELIMITED])
+    parts = [tag, *sizes.parts, *(part for each in contents for part in each.parts)]
+    return _Rope(parts, lengths + sizes.lengths + len(tag))
 
 
-def _repeated(value: bytes, count: int) -> pa.Array:
-    return as_byte_strings(np.frombuffer(value * count, np.uint8), np.full(count, len(value)))
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
 
 
-def _nothing() -> pa.Scalar:
-    return _repeated(b"", 1)[0]
+@functools.lru_cache(maxsize=1024)
+def _scalar(value: bytes) -> pa.Scalar:
+    return as_byte_strings(np.frombuffer(value, np.uint8), np.array([len(value)]))[0]
