@@ -10,6 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardwell as sw
+from shardwell.jobs.scan import Part, Scan
+from shardwell.loader.order import Order
+from shardwell.loader.schedule import Deal, Schedule
 from tests.support import tables
 from tests.support.data import FIXTURES, ids, numbered, spoil, write_files
 from tests.support.loading import batches, drain, flat, loaded, make, take
@@ -251,4 +254,13 @@ def test_uncountable_rows_need_the_same_deal_in_the_middle_of_an_epoch():
 def test_released_state_resumes():
     """Saved after one batch of 3 on two ranks, in windows of 4."""
     state = json.loads((FIXTURES / "loader-state-v1.json").read_text())
-    assert drain(loaded(make(sw.read(FIXTURES / "output-v1-parquet"), 3, shuffle=True), state)) == [[3, 6, 1], [0]]
+    assert drain(loaded(make(sw.read(FIXTURES / "output-v1-parquet"), 3, shuffle=True), state)) == [[9, 7, 4], [1]]
+
+
+@pytest.mark.parametrize(("rows", "window"), [(4000, 734), (4001, 1400), (4003, 600), (4002, 2001)])
+def test_each_of_four_ranks_reads_at_most_a_window_beyond_its_share(rows, window):
+    scan = Scan(tuple(map(Part.whole, sw.read(numbered(rows))._plan.source.pieces)), None)
+    order, schedule = Order.of(scan, 1, window, 0, 0, None), Schedule([(0, rows)], None, Deal(4, 8, True, False))
+    for rank in range(4):
+        read = sum(visit.window_stop - visit.window_start for visit in order.visits(schedule.positions(rank)))
+        assert read <= rows / 4 + window

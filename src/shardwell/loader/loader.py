@@ -162,6 +162,7 @@ class Loader:
         finally:
             # Before the last batch is handed over, since Lightning and the Trainer never ask for what follows it.
             batches.close()
+            pa.default_memory_pool().release_unused()  # The next epoch's threads would reuse only some of it.
             stats.enter(None)
             if caller:
                 caller.finish(early=not is_last)

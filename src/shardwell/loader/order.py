@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from shardwell.batches.ids import Hasher, split_id
-from shardwell.jobs.scan import Part, Scan, equal_edges
+from shardwell.jobs.scan import Part, Scan
 from shardwell.units import ceil_div
 
 Range = tuple[int, int]
@@ -46,14 +46,18 @@ class Order:
     def of(
         cls, scan: Scan, lanes: int, window_rows: int, seed: int | None, epoch: int, buckets: Buckets | None
     ) -> Self:
-        """Windows are of one size, so that the last does not mix a handful of rows. None crosses a lane's end."""
+        """Windows are of one size, so that the last does not mix a handful of rows. None crosses a lane's end.
+
+        Their number is even, so that 2 ranks share no window, and 4 ranks only halves of one.
+        """
         parts = list(scan.parts)
         if seed is not None:
             keys = Hasher.of("loader pieces", seed, epoch)(np.array([part.piece.label for part in parts], np.uint64))
             parts = [parts[index] for index in np.argsort(keys)]
         edges = [0]
         for start, stop in itertools.pairwise(lane_edges(scan, lanes)):
-            edges += equal_edges(start, stop, max(1, ceil_div(stop - start, window_rows)))[1:]
+            count = max(1, ceil_div(stop - start, window_rows))
+            edges += proportional_edges(start, stop, count + count % 2 if count > 1 else 1)[1:]
         hasher = None if seed is None else Hasher.of("loader rows", seed, epoch)
         return cls(scan.with_parts(sorted(parts, key=lambda part: _lane(part, lanes))), edges, hasher, buckets)
 
@@ -67,6 +71,11 @@ class Order:
                 else:
                     yield Visit(start, end, start, end)
                 start = end
+
+
+def proportional_edges(start: int, stop: int, count: int) -> list[int]:
+    """For windows and for ranks' shares. Equal fractions meet exactly, so no rank reads a window for one row."""
+    return [start + ceil_div((stop - start) * index, count) for index in range(count + 1)]
 
 
 def lane_edges(scan: Scan, lanes: int) -> list[int]:

@@ -11,7 +11,7 @@ import numpy as np
 from shardwell.batches.ids import Hasher
 from shardwell.errors import ShardwellError
 from shardwell.jobs.scan import equal_edges
-from shardwell.loader.order import Range
+from shardwell.loader.order import Range, proportional_edges
 from shardwell.units import ceil_div
 
 
@@ -78,7 +78,7 @@ class Schedule:
 
     @cached_property
     def _edges(self) -> Sequence[int]:
-        return self.lane_edges or equal_edges(0, size(self.ranges), self.deal.world_size)
+        return self.lane_edges or proportional_edges(0, size(self.ranges), self.deal.world_size)
 
     def positions(self, rank: int) -> list[Range]:
         return cut(self.ranges, self._edges[rank], self._edges[rank + 1])
