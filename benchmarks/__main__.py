@@ -1,13 +1,14 @@
 """Runs the suites, prints their medians, and exits with 1 if a target is missed."""
 
 import argparse
+import compileall
 import importlib
 import pkgutil
 import sys
 from pathlib import Path
 
 from benchmarks import chart, suites
-from benchmarks.measure import describe
+from benchmarks.measure import ROOT, describe
 
 
 def main() -> None:
@@ -20,6 +21,7 @@ def main() -> None:
     names = arguments.suites or known
     if not set(chart.PANELS if arguments.chart else ()) <= set(names) <= set(known):
         parser.error(f"the suites are {', '.join(known)}, and a chart needs {', '.join(chart.PANELS)}")
+    compileall.compile_dir(ROOT / "src", quiet=1)  # As installing does, and has done for the peers.
     reports = {}
     for name in names:
         suite = importlib.import_module(f"benchmarks.suites.{name}")

@@ -54,7 +54,7 @@ def tree_mb(root: psutil.Process) -> float:
     return kibibytes * 1024 / 1e6
 
 
-def measure(command: Command) -> Figures:
+def measure(command: Command, sample_seconds: float) -> Figures:
     """A command may add figures of its own, as a JSON object on its last line."""
     with tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
@@ -63,7 +63,7 @@ def measure(command: Command) -> Figures:
         while child.poll() is None:
             peak = max(peak, tree_mb(root))
             with suppress(subprocess.TimeoutExpired):
-                child.wait(_SAMPLE_SECONDS)
+                child.wait(sample_seconds)
         seconds = time.perf_counter() - start
         log.seek(0)
         output = log.read()
@@ -74,7 +74,10 @@ def measure(command: Command) -> Figures:
 
 
 def compare(
-    commands: Mapping[str, Command], repeats: int, reset: Callable[[], None] = lambda: None
+    commands: Mapping[str, Command],
+    repeats: int,
+    reset: Callable[[], None] = lambda: None,
+    sample_seconds: float = _SAMPLE_SECONDS,
 ) -> dict[str, Figures]:
     """Takes turns, so that a slow spell of the machine falls on all alike."""
     runs: dict[str, list[Figures]] = {name: [] for name in commands}
@@ -82,7 +85,7 @@ def compare(
         for name, command in commands.items():
             os.sync()
             reset()
-            runs[name].append(measure(command))
+            runs[name].append(measure(command, sample_seconds))
             print(f"  {name}: {describe(runs[name][-1])}", file=sys.stderr)
     reset()
     return {name: {key: statistics.median(run[key] for run in each) for key in each[0]} for name, each in runs.items()}

@@ -7,8 +7,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import torch
+
+from benchmarks.measure import tree_mb
 
 BATCH = 256
 Epochs = Callable[[], Iterable[dict[str, Any]]]
@@ -51,15 +54,20 @@ def main(program: str, source: str, epochs: str) -> None:
     make = {"shardwell": shardwell, "datasets": datasets}[program](source)
     start = time.perf_counter()
     loader = make()
-    rows, first, labels = 0, 0.0, []
-    for _ in range(int(epochs)):
+    rows, first, labels, peaks = 0, 0.0, [], [0.0] * int(epochs)
+    for epoch in range(len(peaks)):
         for step, batch in enumerate(loader):
             first = first or time.perf_counter() - start
             rows += len(batch["label"])
             if step % 64 == 0:
                 labels.append(len(np.unique(batch["label"])))
+            if step % 256 == 0 and len(peaks) > 1:
+                peaks[epoch] = max(peaks[epoch], tree_mb(psutil.Process()))
     rate = rows / (time.perf_counter() - start)
-    print(json.dumps({"rows": rows, "rows_per_s": rate, "first_batch_s": first, "labels_a_batch": np.mean(labels)}))
+    figures = {"rows": rows, "rows_per_s": rate, "first_batch_s": first, "labels_a_batch": np.mean(labels)}
+    if len(peaks) > 1:
+        figures |= {"first_two_epochs_mb": max(peaks[:2]), "last_two_epochs_mb": max(peaks[-2:])}
+    print(json.dumps(figures))
 
 
 if __name__ == "__main__":

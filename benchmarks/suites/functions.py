@@ -10,6 +10,7 @@ def run(repeats: int) -> Report:
     commands = {
         name: python("benchmarks.programs.functions", each, source, workloads.OUT) for name, each in programs.items()
     }
-    figures = compare(commands, min(repeats, 3), workloads.clear_output)
+    # Sampling memory takes CPU, which only the loop has to spare.
+    figures = compare(commands, repeats, workloads.clear_output, sample_seconds=2)
     speedup = figures["Plain loop"]["seconds"] / figures["Shardwell"]["seconds"]
     return Report(figures, [Target("at least 1.8 times the plain loop", speedup, speedup >= 1.8)])

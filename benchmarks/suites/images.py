@@ -15,7 +15,7 @@ def run(repeats: int) -> Report:
         "datasets": command("datasets"),
         "Shardwell, 64 pictures": command("shardwell", 64),
     }
-    figures = compare(commands, min(repeats, 3), workloads.clear_output)
+    figures = compare(commands, repeats, workloads.clear_output)
     ours, peer, idle = figures.values()
     speedup, buffers = peer["seconds"] / ours["seconds"], ours["peak_mb"] - idle["peak_mb"]
     targets = [

@@ -13,7 +13,7 @@ def run(repeats: int) -> Report:
     }
     figures = compare(commands, repeats)
     ours, peer, five = figures.values()
-    speedup, growth = ours["rows_per_s"] / peer["rows_per_s"], five["peak_mb"] / ours["peak_mb"]
+    speedup, growth = ours["rows_per_s"] / peer["rows_per_s"], five["last_two_epochs_mb"] / five["first_two_epochs_mb"]
     targets = [
         Target("at least 3 times the rows a second of datasets", speedup, speedup >= 3),
         Target("peak under 850 MB", five["peak_mb"], max(ours["peak_mb"], five["peak_mb"]) < 850),
