@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -16,6 +17,7 @@ _PICTURES = Path("/usr/share/doc/opencv-doc")
 _FLOAT_COLUMNS = 16
 _LABELS = 100
 _LONGEST_LIST = 64
+_REVIEWS_AT_A_TIME = 50_000
 
 
 def clear_output() -> None:
@@ -57,6 +59,61 @@ def pictures(count: int | None = None) -> Path:
         pq.write_table(pa.table({"path": paths, "label": np.arange(len(paths)) % 10}), folder / "paths.parquet")
 
     return kept(f"pictures-{count or 'all'}", make)
+
+
+def reviews(extension: str, megabytes: int = 1000) -> Path:
+    """One file of CSV or JSON Lines: numbers, a date, a boolean, and text with commas, quotes and line ends."""
+
+    def make(folder: Path) -> None:
+        with open(folder / f"reviews.{extension}", "w", encoding="utf-8", newline="") as file:
+            for start in itertools.count(0, _REVIEWS_AT_A_TIME):
+                if file.tell() >= megabytes * 1e6:
+                    return
+                frame = _reviews(start)
+                if extension == "csv":
+                    frame.drop(columns="tags").to_csv(file, index=False, header=not start)
+                else:
+                    frame.to_json(file, orient="records", lines=True, force_ascii=False)
+
+    return kept(f"reviews-{megabytes}-{extension}", make)
+
+
+def repeated(source: Path, times: int) -> Path:
+    """The one file in `source`, with its records that many times over."""
+
+    def make(folder: Path) -> None:
+        (path,) = source.iterdir()
+        with open(path, "rb") as original, open(folder / path.name, "wb") as copy:
+            header = original.readline() if path.suffix == ".csv" else b""
+            copy.write(header)
+            for _ in range(times):
+                original.seek(len(header))
+                shutil.copyfileobj(original, copy)
+
+    return kept(f"{source.name}-x{times}", make)
+
+
+def _reviews(start: int) -> pd.DataFrame:
+    rng, rows = np.random.default_rng(start), _REVIEWS_AT_A_TIME
+    letters = np.random.default_rng(0).choice(list("abcdefghilmnoprstu\u00e9"), (20_000, 9))
+    vocabulary = np.array(["".join(each[: 2 + index % 8]) for index, each in enumerate(letters)], object)
+    vocabulary[[3, 50, 300]] = ["well,", '"so"', "end.\n"]
+    words = np.split(vocabulary[rng.zipf(1.2, 40 * rows) % len(vocabulary)], np.cumsum(rng.integers(5, 60, rows)))[
+        :rows
+    ]
+    return pd.DataFrame(
+        {
+            "id": np.arange(start, start + rows),
+            "user": vocabulary[rng.integers(1000, len(vocabulary), rows)],
+            "stars": rng.integers(1, 6, rows),
+            "price": rng.lognormal(3, 1, rows).round(2),
+            "score": rng.standard_normal(rows),
+            "verified": rng.random(rows) < 0.7,
+            "day": (np.datetime64("2015-01-01") + rng.integers(0, 3650, rows)).astype(str),
+            "tags": [each[:3].tolist() for each in words],
+            "text": [" ".join(each) for each in words],
+        }
+    )
 
 
 def _table_rows(start: int, stop: int, total: int) -> pa.Table:

@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+import shardwell as sw
 from shardwell.jobs import budget, shards, shuffle
 
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -21,3 +22,14 @@ def miniature(monkeypatch):
     monkeypatch.setattr(shuffle, "BLOCK_BYTES", 8000)
     monkeypatch.setattr(shuffle, "MOST_RANGES", 4)
     monkeypatch.setattr(shards, "LEAST_TASK_BYTES", 1000)
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Saves text or bytes under a name, and reads the file."""
+
+    def save_and_read(content, name="a.csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return sw.read(tmp_path / name, **options)
+
+    return save_and_read

@@ -1,4 +1,4 @@
-"""Shardwell's peers at shuffling: shard.py PROGRAM SRC OUT."""
+"""Shardwell's peers at shuffling and converting: shard.py PROGRAM SRC OUT."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +11,15 @@ def duckdb(source: Path, out: Path) -> None:
 
     database = duckdb.connect(config={"memory_limit": "512MB", "temp_directory": str(out / "spill")})
     database.execute(f"COPY (SELECT * FROM '{source}/*.parquet' ORDER BY hash(id)) TO '{out}/all.parquet'")
+
+
+def duckdb_convert(source: Path, out: Path) -> None:
+    """With the types that it detects from a sample."""
+    import duckdb
+
+    (path,) = source.iterdir()
+    database = duckdb.connect(config={"memory_limit": "512MB", "temp_directory": str(out / "spill")})
+    database.execute(f"COPY (SELECT * FROM '{path}') TO '{out}/all.parquet'")
 
 
 def copy(source: Path, out: Path) -> None:
@@ -28,4 +37,4 @@ def copy(source: Path, out: Path) -> None:
 if __name__ == "__main__":
     program, source, out = sys.argv[1:]
     Path(out).mkdir()
-    {"duckdb": duckdb, "copy": copy}[program](Path(source), Path(out))
+    {"duckdb": duckdb, "duckdb_convert": duckdb_convert, "copy": copy}[program](Path(source), Path(out))

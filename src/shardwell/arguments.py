@@ -49,7 +49,7 @@ def require_columns(place: str, wanted: Iterable[str], present: Collection[str])
             raise ArgumentError(f'{place}: there is no column "{name}". {hint}The columns are {quoted(present)}.')
 
 
-def quoted(names: Collection[str]) -> str:
-    shown = ", ".join(f'"{name}"' for name in list(names)[:_MOST_NAMES_LISTED])
-    hidden = len(names) - _MOST_NAMES_LISTED
+def quoted(names: Collection[str], most: int = _MOST_NAMES_LISTED) -> str:
+    shown = ", ".join(f'"{name}"' for name in list(names)[:most])
+    hidden = len(names) - most
     return f"{shown} and {hidden:,} more" if hidden > 0 else shown

@@ -13,9 +13,11 @@ from shardwell.batches.ids import Hasher
 from shardwell.batches.types import is_number, parse_type, parse_types
 from shardwell.errors import ArgumentError, RowIndexError, ShardwellError, UncountableError
 from shardwell.formats import registry
+from shardwell.formats.text.options import ReadOptions
 from shardwell.jobs import looking
 from shardwell.jobs.job import JobOptions, Settings, temporary_job
 from shardwell.jobs.plan import Plan
+from shardwell.jobs.surveying import previewed, surveyed_now
 from shardwell.jobs.write import Destination, write
 from shardwell.sources.files import FileSource
 from shardwell.sources.opening import open_source
@@ -44,12 +46,13 @@ def read(
     format: str | None = None,
     columns: Sequence[str] | None = None,
     schema: Mapping[str, Any] | pa.Schema | None = None,
+    **options: Unpack[ReadOptions],
 ) -> "Dataset":
     """Open a file, folder or glob, a list of them, or a pandas, Arrow or Polars table.
 
     Files are listed now, and pinned: one that changes later is an error. No rows are read before an action.
     """
-    return Dataset(Plan(open_source(source, format, columns, schema)))
+    return Dataset(Plan(open_source(source, format, columns, schema, options)))
 
 
 class Dataset:
@@ -176,7 +179,10 @@ class Dataset:
             return looking.count(job, self._plan)
 
     def head(self, n: int = 5, **options: Unpack[JobOptions]) -> pa.Table:
-        return self.limit(n).to_arrow(**options)
+        """The first rows. Of much text, only the start is read, so its types may be narrower than the dataset's."""
+        limit = Limit(whole_number("n", n))
+        with temporary_job(options) as job:
+            return looking.collect(job, previewed(job, self._plan, limit.stop).then(limit))
 
     def to_arrow(self, **options: Unpack[JobOptions]) -> pa.Table:
         """All rows. The table itself comes on top of `memory`."""
@@ -189,8 +195,8 @@ class Dataset:
 
     @property
     def schema(self) -> pa.Schema:
-        """Never runs a function, so it raises after one that has no `schema=`."""
-        return self._plan.schema
+        """Never runs a function, so it raises after one that has no `schema=`. Text files are read once for it."""
+        return surveyed_now(self._plan, JobOptions()).schema
 
     @property
     def files(self) -> list[str]:

@@ -146,8 +146,6 @@ def test_we_read_other_tools(tmp_path):
             lambda path: safetensors.numpy.save_file({"a": np.ones(2), "b": np.ones(3)}, path),
             "first axis",
         ),
-        ("a.jsonl", lambda path: path.write_text('{"a": 1}\n\n[1]\n'), r"line 3 of \S+ is not a JSON object"),
-        ("a.jsonl", lambda path: path.write_text('{"a": 1}\n{"a": "b"}\n'), '"a" in lines 1 to 2 .* share no type'),
     ],
 )
 def test_files_that_are_no_table(tmp_path, name, save, message):

@@ -30,12 +30,14 @@ def test_folders_and_globs_are_sorted_and_lists_are_not(tmp_path):
 
 def test_files_are_known_by_content_and_strays_are_mentioned(tmp_path, caplog):
     save(tmp_path / "000000_0", id=[0])
-    feather.write_feather(pa.table({"id": [1]}), tmp_path / "b.bin")
+    save(tmp_path / "b.bin", id=[1])
     (tmp_path / "README.md").write_text("About")
     (tmp_path / "export.xlsx").write_text("PK")
     assert ids(sw.read(tmp_path)) == [0, 1]
     assert "export.xlsx" in caplog.text
     assert "README" not in caplog.text
+    feather.write_feather(pa.table({"id": [2]}), tmp_path / "c.bin")
+    assert ids(sw.read(tmp_path, format="arrow")) == [2]
 
 
 def test_empty_files(tmp_path, caplog):

@@ -4,11 +4,12 @@
 """
 
 import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 
 def from_numpy(values: NDArray[Any]) -> pa.Array:
@@ -23,6 +24,43 @@ def as_byte_strings(values: NDArray[Any], lengths: NDArray[Any]) -> pa.Array:
     np.cumsum(lengths * (values.itemsize * math.prod(values.shape[1:])), out=offsets[1:])
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(values).reshape(-1).view(np.uint8))]
     return pa.Array.from_buffers(pa.large_binary(), len(lengths), buffers, null_count=0)
+
+
+def as_strings(data: bytes, ends: ArrayLike) -> pa.Array:
+    """Takes valid UTF-8, and the offset at which each string ends."""
+    offsets = np.insert(np.asarray(ends, np.int32), 0, 0)
+    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)], 0)
+
+
+def from_words(words: Iterable[str]) -> pa.Array:
+    encoded = [word.encode() for word in words]
+    return as_strings(b"".join(encoded), np.cumsum([len(word) for word in encoded]))
+
+
+def from_scalars(values: Sequence[Any]) -> pa.Array:
+    """Like `pa.array`."""
+    kinds = set(map(type, values)) - {type(None)}
+    if not kinds:
+        return pa.nulls(len(values))
+    if kinds == {str}:
+        array = from_words(value or "" for value in values)
+    elif kinds in ({int}, {float}, {bool}):
+        filled = [0 if value is None else value for value in values]
+        dtype = np.float64 if kinds == {float} else np.uint64 if max(filled) >= 2**63 else np.int64
+        array = from_numpy(np.array(filled, dtype)).cast(pa.bool_() if kinds == {bool} else pa.from_numpy_dtype(dtype))
+    else:
+        return pa.array(values)
+    valid = np.packbits(np.array([value is not None for value in values], np.bool_), bitorder="little")
+    return pa.Array.from_buffers(array.type, len(array), [pa.py_buffer(valid), *array.buffers()[1:]])
+
+
+def owned_copy(*parts: bytes) -> pa.Buffer:
+    """Arrow's readers let go of their input on threads of their own, which must not need the interpreter for it."""
+    buffer, position = pa.allocate_buffer(sum(map(len, parts))), 0
+    for part in parts:
+        np.frombuffer(buffer, np.uint8, len(part), position)[:] = np.frombuffer(part, np.uint8)
+        position += len(part)
+    return buffer
 
 
 def view_values(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:

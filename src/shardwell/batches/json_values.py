@@ -6,6 +6,7 @@ unit, tensors are nested lists, and maps are lists of [key, value].
 
 import base64
 import itertools
+import json
 import math
 from typing import Any
 
@@ -14,11 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwell.batches import dense
-from shardwell.batches.buffers import unpack_booleans
-from shardwell.batches.convert import convert, list_items
+from shardwell.batches.buffers import from_scalars, unpack_booleans
+from shardwell.batches.convert import CONVERSION_ERRORS, convert, list_items
 from shardwell.batches.types import is_any_list, is_bytes, is_extension, is_text, nested_types, plain_type
 from shardwell.errors import ShardwellError
 
+UNFIT_ERRORS = (*CONVERSION_ERRORS, OverflowError, TypeError, ValueError, AttributeError)
+_as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _NON_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
@@ -73,7 +76,7 @@ def json_values(array: pa.Array, exact: bool = False) -> list[Any]:
 
 
 def from_json_values(values: list[Any], data_type: pa.DataType) -> pa.Array:
-    """To a plain type. Values of another kind are converted where that loses nothing."""
+    """To a plain type. Values of another kind are converted where that loses nothing, and to text as JSON."""
     if is_extension(data_type):
         for _ in _inner_shape(data_type):
             values = [row and [item for inner in row for item in inner] for row in values]
@@ -85,8 +88,10 @@ def from_json_values(values: list[Any], data_type: pa.DataType) -> pa.Array:
             [None if value is None else base64.b64decode(value, validate=True) for value in values], data_type
         )
     if pa.types.is_floating(data_type):
-        values = [float(value) if isinstance(value, str) else value for value in values]
-    inferred = pa.array(values, data_type if data_type == pa.uint64() else None)
+        values = [value if value is None else float(value) for value in values]
+    elif is_text(data_type) or pa.types.is_decimal(data_type):
+        values = [value if value is None or isinstance(value, str) else _as_json(value) for value in values]
+    inferred = from_scalars(values)
     if dense.is_time(data_type) and not pa.types.is_null(inferred.type):
         return _from_text(inferred, data_type) if is_text(inferred.type) else dense.from_ticks(inferred, data_type)
     return convert(inferred, data_type)
@@ -95,7 +100,9 @@ def from_json_values(values: list[Any], data_type: pa.DataType) -> pa.Array:
 def _from_json_nested(values: list[Any], data_type: pa.DataType) -> pa.Array:
     valid = pa.py_buffer(np.packbits(np.array([row is not None for row in values], np.bool_), bitorder="little"))
     if pa.types.is_struct(data_type):
-        children = [from_json_values([row.get(f.name) if row else None for row in values], f.type) for f in data_type]
+        children = [
+            from_json_values([None if row is None else row.get(f.name) for row in values], f.type) for f in data_type
+        ]
         return pa.Array.from_buffers(data_type, len(values), [valid], children=children)
     if not all(isinstance(row, list | None) for row in values):
         raise TypeError("a value is not a list")

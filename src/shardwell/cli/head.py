@@ -6,22 +6,21 @@ from typing import Annotated
 import typer
 
 from shardwell.batches.json_values import json_rows
-from shardwell.cli import options
 from shardwell.cli.printing import print_table, say
+from shardwell.cli.reading import reads_dataset
+from shardwell.dataset import Dataset
 
 _WIDEST_CELL = 32
 
 
+@reads_dataset
 def head(
-    sources: options.Sources,
+    dataset: Dataset,
     rows: Annotated[int, typer.Option("--rows", "-n", min=0, help="How many rows.")] = 5,
     as_json: Annotated[bool, typer.Option("--json", help="Print whole values, as JSON Lines.")] = False,
-    input_format: options.InputFormat = None,
-    columns: options.Columns = None,
-    types: options.Types = None,
 ) -> None:
     """Print the first rows."""
-    table = options.open_dataset(sources, input_format, columns, types).head(rows)
+    table = dataset.head(rows)
     records = (record for batch in table.to_batches() for record in json_rows(batch))
     if as_json:
         for record in records:

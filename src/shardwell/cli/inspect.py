@@ -2,29 +2,33 @@
 
 import json
 import os
+from collections import Counter
 from typing import Annotated, Any
 
 import typer
 
-from shardwell.cli import options
 from shardwell.cli.printing import print_table, say
+from shardwell.cli.reading import reads_dataset
+from shardwell.dataset import Dataset
+from shardwell.formats.text.reader import TextReader
 from shardwell.jobs.footprint import measure
+from shardwell.jobs.job import JobOptions
 from shardwell.jobs.scan import Part
+from shardwell.jobs.surveying import surveyed_now
+from shardwell.sources.file_piece import DataFile
 from shardwell.sources.files import FileSource
 from shardwell.units import format_bytes, format_count, format_spread
 
 _MOST_FILES_LISTED = 20
 
 
+@reads_dataset
 def inspect(
-    sources: options.Sources,
+    dataset: Dataset,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, with every file.")] = False,
-    input_format: options.InputFormat = None,
-    columns: options.Columns = None,
-    types: options.Types = None,
 ) -> None:
-    """Show files, rows, sizes, balance and schema."""
-    source = options.open_dataset(sources, input_format, columns, types)._plan.source
+    """Show files, rows, sizes, balance and schema, and how text was read."""
+    source = surveyed_now(dataset._plan, JobOptions()).source
     assert isinstance(source, FileSource)
     facts = _facts(source)
     if as_json:
@@ -42,11 +46,40 @@ def _facts(source: FileSource) -> dict[str, Any]:
         "pieces": len(source.pieces),
         "written": source.written,
         "columns": {field.name: str(field.type) for field in source.schema},
-        "files": [
-            {"path": data.file.path, "format": data.format.name, "rows": data.layout.rows, "bytes": data.file.size}
-            for data in source.files
-        ],
+        "rejected": source.rows_rejected,
+        "files": list(map(_file_facts, source.files)),
     }
+
+
+def _file_facts(data: DataFile) -> dict[str, Any]:
+    facts = {"path": data.file.path, "format": data.format.name, "rows": data.layout.rows, "bytes": data.file.size}
+    if not isinstance(data.format, TextReader):
+        return facts
+    return facts | {"read_as": data.format.syntax.decisions(), "spellings": data.format.typing.spellings}
+
+
+def _decisions(files: list[dict[str, Any]]) -> list[list[str]]:
+    """A line for each way in which text files were read."""
+    ways = Counter(
+        ", ".join(f"{name} {json.dumps(value)}" for name, value in file["read_as"].items() if value or name == "quote")
+        for file in files
+        if "read_as" in file
+    )
+    return [
+        ["Read as", way + f" ({format_count(count, 'file')})" * (len(ways) > 1)]
+        for way, count in ways.most_common(_MOST_FILES_LISTED)
+    ]
+
+
+def _columns(facts: dict[str, Any]) -> list[list[str]]:
+    spellings = {pair: None for file in facts["files"] for pair in file.get("spellings", {}).items()}
+    if not spellings:
+        return [["Column", "Type"], *map(list, facts["columns"].items())]
+    written = {name: "; ".join(way for column, way in spellings if column == name) for name in dict(spellings.keys())}
+    return [
+        ["Column", "Type", "Written as"],
+        *([name, kind, written.get(name, "")] for name, kind in facts["columns"].items()),
+    ]
 
 
 def _print(facts: dict[str, Any]) -> None:
@@ -57,13 +90,14 @@ def _print(facts: dict[str, Any]) -> None:
     print_table(
         [
             ["Files", f"{format_count(len(files), noun)} ({formats}), {format_count(facts['pieces'], 'piece')}"],
-            ["Rows", f"{facts['rows']:,}"],
+            ["Rows", f"{facts['rows']:,}" + f", and {facts['rejected']:,} malformed" * bool(facts["rejected"])],
             ["Size", f"{format_bytes(facts['bytes'])} on disk, about {format_bytes(facts['decoded_bytes'])} decoded"],
             ["Balance", f"{'equal' if max(rows) - min(rows) <= 1 else 'unequal'}: {format_spread(rows)} rows a {noun}"],
+            *_decisions(files),
         ]
     )
     say()
-    print_table([["Column", "Type"], *facts["columns"].items()])
+    print_table(_columns(facts))
     say()
     listed = files[:_MOST_FILES_LISTED]
     root = os.path.commonpath([os.path.dirname(file["path"]) for file in files])

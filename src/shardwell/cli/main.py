@@ -1,30 +1,20 @@
 """The entry point: gathers the subcommands, and turns errors into a message and an exit status."""
 
 import io
-import re
+import logging
 import sys
 from importlib import metadata
 from typing import Annotated
 
 import typer
 
+from shardwell.cli.flags import FlagFormatter, with_flags
 from shardwell.cli.head import head
 from shardwell.cli.inspect import inspect
 from shardwell.cli.shard import shard
 from shardwell.cli.verify import verify
 from shardwell.errors import ShardwellError
 from shardwell.terminal import printable_lines
-
-# The library's errors name its arguments; here the same fixes are flags.
-_AS_FLAGS = [
-    (r"\boverwrite=True\b", "--overwrite"),
-    (r'\b(memory|format|resume)="([^"]*)"', r"--\1 \2"),
-    (r'\bon_error="skip"', "--on-error skip"),
-    (r'\bschema=\{"([^"]*)": "?([\w.]+)"?\}', r'--type "\1=\2"'),
-    (r"\bcolumns=\[\.\.\.\]", "--columns"),
-    (r"\bwork_dir=(?=[,. ])", "--work-dir"),
-    (r"\bformat=(?=[,. ])", "--input-format"),
-]
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (shard, inspect, head, verify):
@@ -47,12 +37,12 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    notices = logging.StreamHandler()
+    notices.setFormatter(FlagFormatter())
+    logging.getLogger("shardwell").addHandler(notices)
     try:
         app(prog_name="shardwell")
     except OSError as error:
         sys.exit(f"Error: {printable_lines(str(error))}")
     except ShardwellError as error:
-        message = str(error)
-        for argument, flag in _AS_FLAGS:
-            message = re.sub(argument, flag, message)
-        sys.exit(f"Error: {printable_lines(message)}")
+        sys.exit(f"Error: {printable_lines(with_flags(str(error)))}")

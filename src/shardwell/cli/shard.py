@@ -7,6 +7,8 @@ import typer
 
 from shardwell.cli import code, options
 from shardwell.cli.printing import say
+from shardwell.cli.reading import reads_dataset
+from shardwell.dataset import Dataset
 from shardwell.formats.manifest import load_finished
 from shardwell.jobs.progress import is_shown
 from shardwell.jobs.summary import summary_lines
@@ -15,8 +17,9 @@ from shardwell.storage.listing import local_path
 _INTERRUPTED = 130
 
 
+@reads_dataset
 def shard(
-    sources: options.Sources,
+    dataset: Dataset,
     output: Annotated[str, typer.Option("--output", "-o", metavar="OUT", help="A new or empty folder.")],
     shards: Annotated[int | None, typer.Option(help="How many files. [default: about 256 MB each]")] = None,
     seed: Annotated[int, typer.Option(help="The same seed gives the same order.")] = 0,
@@ -29,21 +32,15 @@ def shard(
     functions: Annotated[
         list[str] | None, typer.Option("--map", metavar="FILE.py:NAME", help="Call this function or class on each row.")
     ] = None,
-    on_error: Annotated[
-        Literal["raise", "skip"], typer.Option(help="skip sets aside the rows on which --map fails.")
-    ] = "raise",
-    max_errors: Annotated[int | None, typer.Option(help="Stop after skipping this many rows.")] = None,
+    on_error: Literal["raise", "skip"] = "raise",
+    max_errors: int | None = None,
     drop: Annotated[str | None, typer.Option(metavar="A,B", help="Leave these columns out, after --map.")] = None,
-    input_format: options.InputFormat = None,
-    columns: options.Columns = None,
-    types: options.Types = None,
     workers: options.Workers = None,
     memory: options.Memory = None,
     work_dir: options.WorkDir = None,
     progress: options.Progress = None,
 ) -> None:
     """Shuffle all rows and write them as equal shards."""
-    dataset = options.open_dataset(sources, input_format, columns, types)
     if shuffle:
         dataset = dataset.shuffle(seed)
     for function in functions or ():

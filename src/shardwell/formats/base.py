@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
@@ -55,11 +55,32 @@ class Target:
     buffer_bytes: int
 
 
-class Format(ABC):
-    """Holds no state, and is safe on any number of threads."""
+class Reader(ABC):
+    """Immutable, and safe on any number of threads."""
 
     name: str
     title: str
+
+    @abstractmethod
+    def read(self, file: File, span: Span, fields: pa.Schema, skip: int, pace: Pace) -> Batches:
+        """The span's rows after the first `skip`. A batch may be empty. `fields` are plain, and say what is wanted."""
+
+    @property
+    def original(self) -> Self:
+        """The reader that uses no copy in a scratch file."""
+        return self
+
+    def overhead(self, file: File, span: Span, columns: Sequence[str]) -> Overhead:
+        return Overhead()
+
+    def bounds(self, file: File, span: Span, columns: Sequence[str]) -> dict[str, tuple[Any, Any]]:
+        """The least and greatest value of each column that has no nulls, where the file states them."""
+        return {}
+
+
+class Format(Reader):
+    """One that Shardwell writes as well."""
+
     extensions: tuple[str, ...]
     """The first is the one written."""
     signatures: tuple[bytes, ...] = ()
@@ -72,35 +93,25 @@ class Format(ABC):
         """Takes the name in lower case."""
         return file_name.endswith(self.extensions)
 
-    @abstractmethod
-    def describe(self, file: File) -> Layout: ...
+    def describe(self, file: File) -> Layout:
+        """Of a file that no manifest lists."""
+        raise NotImplementedError
 
     def spans(self, file: File) -> tuple[Span, ...]:
         return self.describe(file).spans
 
     @abstractmethod
-    def read(self, file: File, span: Span, fields: pa.Schema, skip: int, pace: Pace) -> Batches:
-        """The span's rows after the first `skip`. A batch may be empty. `fields` are plain, and say what is wanted."""
-
-    @abstractmethod
     def write(self, path: str, batches: Iterable[pa.RecordBatch], rows: int, target: Target) -> None:
         """Takes plain batches."""
 
-    def check(self, schema: pa.Schema) -> None:  # noqa: B027
+    def check(self, schema: pa.Schema) -> None:
         """Raise if a column cannot be stored."""
 
-    def check_rows(self, batch: pa.RecordBatch) -> None:  # noqa: B027
+    def check_rows(self, batch: pa.RecordBatch) -> None:
         """Raise if a value cannot be stored. Takes a few rows, long before the rest are ready."""
 
     def join(self, path: str, segments: Sequence[str], pulse: Callable[[], None]) -> None:
         raise NotImplementedError
-
-    def overhead(self, file: File, span: Span, columns: Sequence[str]) -> Overhead:
-        return Overhead()
-
-    def bounds(self, file: File, span: Span, columns: Sequence[str]) -> dict[str, tuple[Any, Any]]:
-        """The least and greatest value of each column that has no nulls, where the file states them."""
-        return {}
 
 
 def cannot_hold(title: str, column: str, data_type: pa.DataType, cause: str, fix: str) -> ShardwellError:

@@ -1,17 +1,26 @@
 """The formats, by name and by the look of a file."""
 
 import os
+import re
 
 from shardwell.arguments import one_of
+from shardwell.errors import ShardwellError
 from shardwell.formats.arrow import ArrowFormat
 from shardwell.formats.base import Format
-from shardwell.formats.jsonl import JsonLinesFormat
+from shardwell.formats.csv.format import CsvFormat, looks_like_table
+from shardwell.formats.json.format import JsonFormat
+from shardwell.formats.json.shards import JsonLinesFormat
 from shardwell.formats.npy import NpyFormat
 from shardwell.formats.parquet.format import ParquetFormat
 from shardwell.formats.safetensors import SafetensorsFormat
+from shardwell.formats.text import compression
+from shardwell.formats.text.base import TextFormat
+from shardwell.formats.text.plain import PlainFormat
+from shardwell.formats.text.stream import Text
 from shardwell.formats.tfrecord.format import TFRecordFormat
 from shardwell.storage.files import File
 
+InputFormat = Format | TextFormat
 FORMATS: dict[str, Format] = {
     each.name: each
     for each in (
@@ -24,17 +33,53 @@ FORMATS: dict[str, Format] = {
         JsonLinesFormat(),
     )
 }
+"""Those that are written, and read back by their manifest."""
+INPUT_FORMATS: dict[str, InputFormat] = FORMATS | {
+    each.name: each
+    for each in (
+        JsonFormat("jsonl", (".jsonl", ".ndjson", ".jsonlines", ".jl")),
+        JsonFormat("json", (".json",)),
+        CsvFormat("csv", ","),
+        CsvFormat("tsv", "\t"),
+        PlainFormat(),
+    )
+}
+_JSON_START = re.compile(rb'\s*(?:\[\s*)?\{\s*["}]')
 
 
 def named(name: object) -> Format:
     return FORMATS[one_of("format", name, FORMATS)]
 
 
-def detect(file: File) -> Format | None:
+def input_named(name: object) -> InputFormat:
+    return INPUT_FORMATS[one_of("format", name, INPUT_FORMATS)]
+
+
+def detect(file: File) -> InputFormat | None:
     """By extension, or else by the first bytes: Hive and Athena write Parquet files that have no extension."""
     name = os.path.basename(file.path).lower()
-    for candidate in FORMATS.values():
-        if candidate.claims(name):
-            return candidate
+    extension = extension_of(name)
+    for each in INPUT_FORMATS.values():
+        if each.claims(name) if isinstance(each, Format) else extension in each.extensions:
+            return each
     start = file.peek(8)
-    return next((candidate for candidate in FORMATS.values() if start.startswith(candidate.signatures)), None)
+    return next((each for each in FORMATS.values() if start.startswith(each.signatures)), None)
+
+
+def detect_text(file: File, encoding: str | None) -> InputFormat | None:
+    """By content, for a file whose name says nothing."""
+    try:
+        with file.reading("text"):
+            text = Text.of(file, encoding)
+            sample, is_whole = text.sample(0, 0)
+    except ShardwellError:
+        return None
+    if _JSON_START.match(sample):
+        return INPUT_FORMATS["json"]
+    return INPUT_FORMATS["csv" if looks_like_table(sample, is_whole) else "text"]
+
+
+def extension_of(path: str) -> str:
+    """Before that of any compression."""
+    stem, extension = os.path.splitext(path.lower())
+    return os.path.splitext(stem)[1] if extension in compression.EXTENSIONS else extension

@@ -76,7 +76,7 @@ class _Probe(NamedTuple):
 
 
 def _probe(part: Part, columns: Columns) -> _Probe:
-    piece, needed = part.piece, part.needs(columns)
+    piece, needed = part.piece.original, part.needs(columns)
     stated = piece.overhead(needed)
     rows = size = 0
     for batch in piece.read(needed, 0, min(piece.rows, _PROBE_ROWS), Pace(_PROBE_BYTES, row_bytes=_PROBE_BYTES)):

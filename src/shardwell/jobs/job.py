@@ -72,6 +72,7 @@ class Job:
         self._journal = journal
         self._ledger = Ledger(journal, self.budget.workers) if journal else None
         self._processes: ProcessEngine | None = None
+        self.is_journalled = journal is not None
         self.has_resumed = bool(journal and journal.has_progress)
         self.seconds: dict[str, float] = {}
         self.rows_rejected = 0
@@ -110,6 +111,7 @@ class Job:
         workers: int,
         engine: Engine | None = None,
         see: Callable[[Result], None] = lambda _: None,
+        unit: str = "rows",
     ) -> list[Result]:
         """The results in the order of the work. `see` gets each as soon as it is safe, and may raise."""
         results = {index: result for index, each in enumerate(work) if (result := self.finished(each.key))}
@@ -120,7 +122,7 @@ class Job:
         if waiting:
             tasks = [work[index].task for index in waiting]
             with (
-                track(label, total, show=self._progress, done=done) as pulse,
+                track(label, total, show=self._progress, done=done, unit=unit) as pulse,
                 closing((engine or ThreadEngine()).run(tasks, workers, pulse)) as finishing,
             ):
                 for position, result in finishing:

@@ -14,6 +14,7 @@ from shardwell.storage.files import reading
 
 FORMAT_VERSION = 1
 TASK_PREFIX = "task "
+SURVEY_PREFIX = "survey-"
 _VERSION_KEY = "shardwell_journal_version"
 
 
@@ -60,6 +61,13 @@ class Journal:
     @property
     def has_progress(self) -> bool:
         return any(key.startswith(TASK_PREFIX) for key in self.entries)
+
+    @property
+    def is_past_survey(self) -> bool:
+        """Before that, other options are how a user answers an error, and too little is lost to ask first."""
+        return any(
+            key.startswith(TASK_PREFIX) and not key.startswith(TASK_PREFIX + SURVEY_PREFIX) for key in self.entries
+        )
 
     @property
     def identity(self) -> dict[str, Any]:

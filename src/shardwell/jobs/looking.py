@@ -17,6 +17,7 @@ from shardwell.jobs.job import Job, JobOptions, Work, temporary_job
 from shardwell.jobs.plan import Plan
 from shardwell.jobs.resolve import resolve
 from shardwell.jobs.scan import Part, even_runs, read_parts
+from shardwell.jobs.surveying import surveyed
 from shardwell.jobs.units import Program
 from shardwell.steps.across import Sample
 from shardwell.steps.base import Rows
@@ -28,6 +29,7 @@ _ROWS_AT_A_TIME = 1024
 
 
 def count(job: Job, plan: Plan) -> int:
+    plan = surveyed(job, plan)
     if not plan.steps:
         return sum(piece.rows for piece in plan.source.pieces)
     last, before = plan.steps[-1], Plan(plan.source, plan.steps[:-1])
@@ -48,6 +50,7 @@ class _Collect:
 
 
 def collect(job: Job, plan: Plan) -> pa.Table:
+    plan = surveyed(job, plan)
     scan = resolve(job, plan)
     share = job.budget.share(scan.parts)
     runs = even_runs([part.input_rows for part in scan.parts], share.workers * _TASKS_PER_WORKER)
@@ -70,6 +73,7 @@ def iterate_rows(plan: Plan) -> Iterator[dict[str, Any]]:
     native = list(itertools.takewhile(lambda step: not isinstance(step, FunctionStep), tail))
     functions = tail[len(native) :]
     with temporary_job(JobOptions()) as job:
+        plan = surveyed(job, plan)
         scan = resolve(job, Plan(plan.source, (*head.steps, *native)))
         share = job.budget.share(scan.parts)
         trace = Trace(places=plan.places)

@@ -181,7 +181,7 @@ def _open_draft(folder: str, identity: Identity, *, overwrite: bool, force: bool
                 draft.journal.record("identity", identity)
             draft.reopen()
             return draft
-        if draft.journal.has_progress and not overwrite:
+        if draft.journal.is_past_survey and not overwrite:
             raise _other_job(folder, "another job, unfinished", draft.journal.identity, identity)
         draft.remove(committed=False)
     header = {

@@ -23,7 +23,7 @@ class Plan:
 
     @cached_property
     def known_schema(self) -> pa.Schema | None:
-        return schema_after(self.steps, self.source.schema)
+        return None if self.source.needs_survey else schema_after(self.steps, self.source.schema)
 
     @property
     def schema(self) -> pa.Schema:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from shardwell.engines.base import Pulse
+from shardwell.units import format_bytes
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -37,7 +38,7 @@ def track(label: str, total: int, *, show: bool | None, done: int = 0, unit: str
         if display.is_alive():
             display.join()
     if show and not on_terminal:
-        print(f"{label}: {total:,} {unit}, {meter.rate():,.0f} {unit}/s", file=sys.stderr)
+        print(f"{label}: {total:,} {unit}, {_rate(meter, unit)}", file=sys.stderr)
 
 
 class _Meter:
@@ -54,13 +55,17 @@ class _Meter:
         return (self.done - self._done_before) / max(time.perf_counter() - self._start, 1e-9)
 
 
+def _rate(meter: _Meter, unit: str) -> str:
+    return f"{format_bytes(meter.rate())}/s" if unit == "bytes" else f"{meter.rate():,.0f} {unit}/s"
+
+
 def _display(label: str, total: int, unit: str, meter: _Meter, finished: threading.Event) -> None:
     if finished.wait(_QUIET_SECONDS):
         return
     with _progress_bar() as bar:
         task = bar.add_task(label, total=total, rate="")
         while not finished.wait(_REFRESH_SECONDS):
-            bar.update(task, completed=min(meter.done, total), rate=f"{meter.rate():,.0f} {unit}/s", refresh=True)
+            bar.update(task, completed=min(meter.done, total), rate=_rate(meter, unit), refresh=True)
 
 
 def _progress_bar() -> "Progress":

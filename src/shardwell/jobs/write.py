@@ -19,6 +19,7 @@ from shardwell.jobs.progress import is_shown
 from shardwell.jobs.resolve import resolve
 from shardwell.jobs.shards import ShardSet, write_shards
 from shardwell.jobs.summary import summary_lines
+from shardwell.jobs.surveying import surveyed
 from shardwell.storage.atomic import concatenate, sync, writing
 from shardwell.terminal import printable
 from shardwell.units import MIB, ceil_div, format_count
@@ -39,8 +40,6 @@ class Destination:
 def write(plan: Plan, destination: Destination, settings: Settings) -> None:
     folder = destination.folder
     check_destination(folder, plan.source)
-    if plan.known_schema is not None:
-        destination.format.check(plan.known_schema)
     identity = identify(plan, {"shards": destination.shards, "format": destination.format.name})
     with claim(folder, identity, overwrite=destination.overwrite, force=destination.force) as draft:
         if draft is None:
@@ -58,6 +57,9 @@ def write(plan: Plan, destination: Destination, settings: Settings) -> None:
 
 def _run(job: Job, plan: Plan, destination: Destination, draft: Draft) -> Manifest:
     started = time.perf_counter()
+    plan = surveyed(job, plan)
+    if plan.known_schema is not None:
+        destination.format.check(plan.known_schema)
     scan = counted(job, resolve(job, plan, written_as=destination.format))
     destination.format.check(scan.schema)
     share = job.budget.share(scan.parts)
@@ -78,7 +80,7 @@ def _run(job: Job, plan: Plan, destination: Destination, draft: Draft) -> Manife
         _gather_rejected(job.rejected_files, os.path.join(draft.staging, rejected_name(draft.job)))
     spent = sorted(job.seconds.items(), key=lambda entry: (entry[0] != "reading", entry[0] == "writing"))
     summary = {
-        "rows_in": sum(piece.rows for piece in plan.source.pieces),
+        "rows_in": sum(piece.rows for piece in plan.source.pieces) + plan.source.rows_rejected,
         "rows_rejected": job.rows_rejected,
         "seconds": round(time.perf_counter() - started, 3),
         "worker_seconds": {activity: round(seconds, 3) for activity, seconds in spent},

@@ -16,6 +16,8 @@ from shardwell.batches.types import is_any_list, is_extension, plain_type
 from shardwell.dataset import Dataset
 from shardwell.errors import ArgumentError, ShardwellError
 from shardwell.jobs.budget import Budget
+from shardwell.jobs.job import JobOptions
+from shardwell.jobs.surveying import surveyed_now
 from shardwell.loader.calling import Caller
 from shardwell.loader.epochs import Epochs, Settings
 from shardwell.loader.output import Output
@@ -69,7 +71,8 @@ class Loader:
         output = Output(
             one_of("batch_format", batch_format, ("torch", "numpy", "arrow")), pad_lists, pad_value, collate, device
         )
-        self._epochs = Epochs(dataset._plan, settings, output)
+        plan = surveyed_now(dataset._plan, JobOptions(memory=memory, workers=workers))
+        self._epochs = Epochs(plan, settings, output)
         if bucket_by is not None:
             _check_bucket_column(bucket_by, self._epochs.stages.window_schema)
         self._given_ranks = Ranks.given(rank, world_size)

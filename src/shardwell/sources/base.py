@@ -31,6 +31,11 @@ class Piece(ABC):
     def read(self, columns: Columns, start: int, stop: int, pace: Pace) -> Batches:
         """Plain batches, some perhaps empty, with the hidden columns. Reading no columns opens no source file."""
 
+    @property
+    def original(self) -> "Piece":
+        """The same rows, read without any copy in a scratch file, whose batches depend on the memory."""
+        return self
+
     def overhead(self, columns: Columns) -> Overhead:
         return Overhead()
 
@@ -40,6 +45,16 @@ class Piece(ABC):
 
 
 class Source(ABC):
+    @property
+    def needs_survey(self) -> bool:
+        """Until it has had one, it knows neither its schema nor its pieces."""
+        return False
+
+    @property
+    def rows_rejected(self) -> int:
+        """Malformed records, which are in no piece."""
+        return 0
+
     @property
     @abstractmethod
     def schema(self) -> pa.Schema: ...

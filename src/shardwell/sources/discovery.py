@@ -2,27 +2,36 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from shardwell.arguments import quoted
 from shardwell.errors import ShardwellError
 from shardwell.formats import registry
-from shardwell.formats.base import Format, Layout
+from shardwell.formats.base import Layout
+from shardwell.formats.imposters import refuse_imposter_file
 from shardwell.formats.manifest import is_output_folder, load_finished
+from shardwell.formats.registry import InputFormat
+from shardwell.formats.text.compression import compression_of
+from shardwell.formats.text.options import Options
 from shardwell.storage import listing
 from shardwell.storage.files import File
 from shardwell.terminal import printable
 
 _log = logging.getLogger("shardwell")
 # What lies beside data without being data. Any other file that is passed over gets a warning.
-_PAPERWORK = ("readme", "license", "licence", "notice", "dataset_info.json", "state.json", "thumbs.db", "desktop.ini")
+_PAPERWORK = re.compile(
+    r"(readme([-_.][a-z]+)?|licen[cs]e(-\w+)?|notice|copying)(\.(txt|md|rst|html|pdf))?|.*\.crc|thumbs\.db|desktop\.ini"
+    r"|(dataset_(infos?|dict)|dataset-metadata|datapackage)\.json"
+)
+_DATASETS_STATE = "state.json"
 
 
 @dataclass(frozen=True)
 class Found:
     file: File
-    format: Format
+    format: InputFormat
     layout: Layout | None = None
     """Known without opening the file where a manifest lists it."""
     is_shuffled: bool = False
@@ -39,57 +48,98 @@ class Discovery:
     """Whether that was written after a shuffle."""
 
 
-def discover(names: Sequence[str], forced: Format | None) -> Discovery:
+def discover(names: Sequence[str], forced: InputFormat | None, options: Options) -> Discovery:
     matches = [listing.match(name) for name in names]
-    files: list[Found] = []
-    for name, match in zip(names, matches, strict=True):
-        passed_over: list[str] = []
-        found = [each for path in match.paths for each in _expand(path, forced, passed_over)]
-        if not found:
-            raise ShardwellError(_nothing_found(name, passed_over))
-        if strays := [path for path in passed_over if not os.path.basename(path).lower().startswith(_PAPERWORK)]:
-            _log.warning(printable(f"Not read, as they are in no known format: {quoted(strays)}."))
-        files += found
+    files = [each for name, match in zip(names, matches, strict=True) for each in _choose(name, match, forced, options)]
     paths = [path for match in matches for path in match.paths]
     reaches = [match.reach for match in matches if match.reach]
     written = len(paths) == 1 and is_output_folder(paths[0])
-    return Discovery(
-        _without_blanks(files), [match.root for match in matches], reaches, written, written and files[0].is_shuffled
-    )
+    if options.row_per != "file":
+        files = _without_blanks(files)
+    return Discovery(files, [match.root for match in matches], reaches, written, written and files[0].is_shuffled)
 
 
-def _expand(top: str, forced: Format | None, passed_over: list[str]) -> Iterator[Found]:
+def _choose(name: str, match: listing.Match, forced: InputFormat | None, options: Options) -> list[Found]:
+    """One format's files."""
+    listed = [each for path in match.paths for each in _expand(path, is_named=match.reach is None)]
+    titles = {each.format.title for each in listed if isinstance(each, Found)}
+    found: list[Found] = []
+    strays: list[File] = []
+    for each in listed:
+        if isinstance(each, Found):
+            if not forced or each.format.title == forced.title or forced.title not in titles:
+                found.append(each if each.layout or not forced else Found(each.file, forced))
+        elif guess := _format_by_content(each, forced, titles, options):
+            found.append(Found(each, guess))
+        else:
+            strays.append(each)
+    if not found:
+        raise _nothing_found(name, strays)
+    if strays:
+        _log.warning(printable(f"Not read, as they are in no known format: {quoted([each.path for each in strays])}."))
+    if len(examples := {each.format.title: each for each in reversed(found)}) > 1:
+        kinds = " and ".join(f"{title} (such as {each.file.path})" for title, each in sorted(examples.items()))
+        choices = " or ".join(f'format="{each.format.name}"' for _, each in sorted(examples.items()))
+        raise ShardwellError(f"{name} holds {kinds}.\nChoose with {choices}, or name the files in a list.")
+    return found
+
+
+def _expand(top: str, *, is_named: bool) -> Iterator[Found | File]:
+    """A file that has no known extension or signature comes as it is."""
     for path in listing.walk(top, is_leaf=is_output_folder):
         if os.path.isdir(path):
             manifest = load_finished(path)
             written_as = registry.named(manifest.format)
             for shard in manifest.shards:
                 yield Found(shard.open(path), written_as, Layout(manifest.schema, shard.pieces), manifest.is_shuffled)
-            continue
-        file = File.at(path)
-        is_paperwork = path != top and os.path.basename(path).lower().startswith(_PAPERWORK)
-        if file_format := (registry.detect(file) if is_paperwork else forced or registry.detect(file)):
-            yield Found(file, file_format)
-        else:
-            passed_over.append(path)
+        elif is_named or not _is_paperwork(path):
+            file = File.at(path)
+            yield Found(file, known) if (known := registry.detect(file)) else file
+
+
+def _is_paperwork(path: str) -> bool:
+    folder, name = os.path.split(path)
+    is_state = name == _DATASETS_STATE and os.path.exists(os.path.join(folder, "dataset_info.json"))
+    return is_state or bool(_PAPERWORK.fullmatch(name.lower()))
+
+
+def _format_by_content(
+    file: File, forced: InputFormat | None, titles: set[str], options: Options
+) -> InputFormat | None:
+    """Beside files of a known format, only one that has no extension, and looks like them, joins them."""
+    if forced and (forced.title not in titles or forced.name == "text"):
+        return forced
+    if titles and registry.extension_of(file.path):
+        return None
+    if not titles and (options.sep or options.row_per == "file"):
+        return registry.input_named("csv" if options.sep else "text")
+    guess = registry.detect_text(file, options.encoding) if file.size else None
+    wanted = {forced.title} if forced else titles
+    return guess if guess and (not wanted or guess.title in wanted) else None
 
 
 def _without_blanks(files: list[Found]) -> list[Found]:
     """Hive and Spark leave files of no bytes for empty partitions, but so does a failed copy."""
-    blank = [each.file.path for each in files if not each.file.size and not each.layout]
+    blank = [each.file for each in files if not each.file.size and not each.layout]
+    for file in blank:
+        compression_of(file)  # Even no rows take some bytes when they are compressed.
+    paths = quoted([file.path for file in blank])
     if len(blank) == len(files):
-        raise ShardwellError(f"{quoted(blank)}: 0 bytes, so there is not even a schema. Name files that hold data.")
+        raise ShardwellError(f"{paths}: 0 bytes, so there is not even a schema. Name files that hold data.")
     if blank:
-        _log.warning(printable(f"Read as no rows, as they have 0 bytes: {quoted(blank)}."))
+        _log.warning(printable(f"Read as no rows, as they have 0 bytes: {paths}."))
     return [each for each in files if each.file.size or each.layout]
 
 
-def _nothing_found(name: str, passed_over: list[str]) -> str:
-    if not passed_over:
-        return f"no file matched {name}: it is empty, or holds only names that begin with _ or a dot."
-    titles = ", ".join(each.title for each in registry.FORMATS.values())
-    return (
-        f"no data file matched {name}: {quoted(passed_over)} "
-        f"{'is' if len(passed_over) == 1 else 'are'} in none of the formats that Shardwell reads ({titles}).\n"
+def _nothing_found(name: str, strays: list[File]) -> ShardwellError:
+    if not strays:
+        return ShardwellError(
+            f"no file matched {name}: it is empty, or holds only a README and names that begin with _ or a dot."
+        )
+    refuse_imposter_file(strays[0])
+    titles = ", ".join(dict.fromkeys(each.title for each in registry.INPUT_FORMATS.values()))
+    return ShardwellError(
+        f"no data file matched {name}: {quoted([each.path for each in strays])} "
+        f"{'is' if len(strays) == 1 else 'are'} in none of the formats that Shardwell reads ({titles}).\n"
         "Convert the data, or name its format with format=."
     )

@@ -1,5 +1,6 @@
 """A span of a file as a piece."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from shardwell.batches.ids import make_id
 from shardwell.batches.pace import Pace
 from shardwell.batches.streams import Batches
 from shardwell.errors import ShardwellError
-from shardwell.formats.base import Format, Layout, Overhead, Span
+from shardwell.formats.base import Layout, Overhead, Reader, Span
 from shardwell.sources.base import Columns, Piece
 from shardwell.sources.conform import Conformers
 from shardwell.storage.files import File
@@ -20,7 +21,7 @@ from shardwell.storage.files import File
 class DataFile:
     index: int
     file: File
-    format: Format
+    format: Reader
     layout: Layout
     implied: dict[str, Any]
     """The columns that are not stored: a value for each key of its folders, and a range for a pandas index."""
@@ -36,6 +37,12 @@ class FilePiece(Piece):
         self._file, self._format, self._implied = data.file, data.format, data.implied
         self._span = span
         self._conformers = conformers
+
+    @property
+    def original(self) -> Piece:
+        piece = copy.copy(self)
+        piece._format = self._format.original
+        return piece
 
     def read(self, columns: Columns, start: int, stop: int, pace: Pace) -> Batches:
         conform = self._conformers[columns]

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,7 +13,12 @@ from shardwell.batches.convert import Path
 from shardwell.batches.pace import Pace
 from shardwell.batches.restore import Categories, find_categories, has_dictionary
 from shardwell.batches.types import plain_schema
-from shardwell.formats.base import Format, Layout
+from shardwell.errors import ShardwellError
+from shardwell.formats.base import Format, Layout, Reader
+from shardwell.formats.imposters import refuse_imposter_file
+from shardwell.formats.registry import InputFormat
+from shardwell.formats.text.base import TextFormat
+from shardwell.formats.text.options import LIMITS, Options
 from shardwell.sources.base import Source
 from shardwell.sources.conform import Conformers
 from shardwell.sources.discovery import Found, discover
@@ -21,6 +26,8 @@ from shardwell.sources.file_piece import DataFile, FilePiece
 from shardwell.sources.hive import Partition, read_partitions
 from shardwell.sources.pandas_index import range_columns
 from shardwell.sources.projection import Projection
+from shardwell.sources.texts import Survey, TextFile
+from shardwell.storage.files import File
 from shardwell.storage.listing import Reach
 from shardwell.units import KIB, ceil_div
 
@@ -39,14 +46,35 @@ class FileSource(Source):
     reaches: tuple[Reach, ...]
     written: bool
     shuffled: bool
+    options: Options
     is_one_shard: bool = False
+    survey: Survey | None = None
+    remembered: dict[str, Survey] = field(default_factory=dict)
+    """The first action's survey, for the next."""
 
     @classmethod
-    def open(cls, names: Sequence[str], forced: Format | None, projection: Projection) -> Self:
-        discovery = discover(names, forced)
+    def open(cls, names: Sequence[str], forced: InputFormat | None, projection: Projection, options: Options) -> Self:
+        discovery = discover(names, forced, options)
+        options.check_used({each.format.name for each in discovery.files})
         schema, partitions = read_partitions(discovery.roots, [each.file.path for each in discovery.files])
         found = dict(enumerate(zip(discovery.files, partitions, strict=True)))
-        return cls(found, schema, projection, tuple(discovery.reaches), discovery.written, discovery.shuffled)
+        return cls(found, schema, projection, tuple(discovery.reaches), discovery.written, discovery.shuffled, options)
+
+    @cached_property
+    def texts(self) -> list[TextFile]:
+        return [
+            TextFile(index, found.file, found.format, self.options)
+            for index, (found, _) in self.found.items()
+            if isinstance(found.format, TextFormat)
+        ]
+
+    @property
+    def needs_survey(self) -> bool:
+        return self.survey is None and bool(self.texts)
+
+    @property
+    def rows_rejected(self) -> int:
+        return self.survey.rejected if self.survey else 0
 
     def only(self, index: int) -> Self:
         return replace(self, found={index: self.found[index]}, is_one_shard=len(self.found) > 1 or self.is_one_shard)
@@ -54,15 +82,20 @@ class FileSource(Source):
     @cached_property
     def files(self) -> list[DataFile]:
         files: list[DataFile] = []
+        reader: Reader
         for index, (found, partition) in self.found.items():
-            layout = found.layout or _describe(found)
+            if isinstance(found.format, TextFormat):
+                assert self.survey
+                reader, layout, is_inferred = *self.survey.files[index], True
+            else:
+                reader, layout = found.format, found.layout or _describe(found.file, found.format)
+                is_inferred = found.format.is_untyped and not found.layout
             implied: dict[str, Any] = {key: each for key, each in partition.items() if key not in layout.schema.names}
             if not found.layout:
                 implied |= range_columns(layout.schema, layout.rows)
                 if files and layout.schema.equals(files[-1].layout.schema):
                     layout = Layout(files[-1].layout.schema, layout.spans)  # One copy serves thousands of files.
-            is_inferred = found.format.is_untyped and not found.layout
-            files.append(DataFile(index, found.file, found.format, layout, implied, is_inferred))
+            files.append(DataFile(index, found.file, reader, layout, implied, is_inferred))
         return files
 
     @cached_property
@@ -82,7 +115,7 @@ class FileSource(Source):
     @property
     def categories(self) -> Categories:
         categories: dict[Path, pa.Array] = {}
-        for name in (field.name for field in self.schema if has_dictionary(field.type)):
+        for name in (each.name for each in self.schema if has_dictionary(each.type)):
             for data in self.files:
                 stored = data.layout.schema
                 if data.layout.spans and name in stored.names and has_dictionary(stored.field(name).type):
@@ -112,7 +145,9 @@ class FileSource(Source):
             [found.file.path, found.file.size, found.file.modified_ns, index, found.format.name, partition]
             for index, (found, partition) in self.found.items()
         ]
-        return {"files": files, **self.projection.identity()}
+        chosen = {name: value for name, value in self.options.chosen.items() if name not in LIMITS}
+        options = {"on_error": self.options.on_error} | chosen if self.texts else {}
+        return {"files": files, **self.projection.identity(), **options}
 
     def _with_implied(self, data: DataFile) -> pa.Schema:
         schema = data.layout.schema
@@ -123,6 +158,11 @@ class FileSource(Source):
         return schema
 
 
-def _describe(found: Found) -> Layout:
-    with found.file.reading(found.format.title):
-        return found.format.describe(found.file)
+def _describe(file: File, file_format: Format) -> Layout:
+    try:
+        with file.reading(file_format.title):
+            return file_format.describe(file)
+    except ShardwellError:
+        file.check_unchanged()
+        refuse_imposter_file(file)
+        raise

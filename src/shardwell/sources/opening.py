@@ -1,12 +1,14 @@
 """Makes a source of whatever was passed to `read`."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from shardwell.arguments import column_names
 from shardwell.batches.types import parse_types
 from shardwell.errors import ArgumentError
 from shardwell.formats import registry
+from shardwell.formats.text.options import Options
 from shardwell.sources.base import Source
 from shardwell.sources.files import FileSource
 from shardwell.sources.projection import Projection
@@ -14,14 +16,18 @@ from shardwell.sources.tables import TableSource, as_arrow_table
 from shardwell.storage.listing import local_path
 
 
-def open_source(source: object, format_name: object, columns: object, schema: object) -> Source:
+def open_source(
+    source: object, format_name: object, columns: object, schema: object, given: Mapping[str, Any]
+) -> Source:
     projection = Projection(
         None if columns is None else column_names("columns", columns),
         {} if schema is None else parse_types("schema", schema),
     )
     if projection.columns == ():
         raise ArgumentError("columns is empty. Name at least one column, or leave the argument out.")
+    options = Options.of(given, projection.columns, projection.types)
     if (table := as_arrow_table(source)) is not None:
+        options.check_used({"a table in memory"})
         return TableSource(table, projection)
     names: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
     if not names:
@@ -32,5 +38,5 @@ def open_source(source: object, format_name: object, columns: object, schema: ob
                 "read takes a file, folder or glob, a list of them, or a pandas, Arrow or Polars table; "
                 f"got {type(name).__name__}."
             )
-    forced = None if format_name is None else registry.named(format_name)
-    return FileSource.open([local_path(name) for name in names], forced, projection)
+    forced = None if format_name is None else registry.input_named(format_name)
+    return FileSource.open([local_path(name) for name in names], forced, projection, options)

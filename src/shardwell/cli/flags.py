@@ -1,0 +1,39 @@
+"""The library's messages name its arguments. On the command line the same fixes are flags."""
+
+import logging
+import re
+
+_VALUED = (
+    "memory|resume|work_dir|on_error|max_errors|encoding|sep|quote|escape|skip_rows|decimal|date_order|row_per"
+    "|max_record_bytes|max_depth|max_columns"
+)
+_QUOTED_RECORD = re.compile(r"(?m)^(.*\bline \d+ of .*?: )(.*)$")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _as_flags(text: str) -> str:
+    text = re.sub(r'\bschema=\{"([^"]*)": "?([\w.]+)"?\}', r'--type "\1=\2"', text)
+    text = re.sub(r'\bformat="(arrow)"(?=\.$)', r"--format \1", text)
+    text = re.sub(r'\bformat="([\w.]+)"', r"--input-format \1", text)
+    text = re.sub(r"\bformat=(?=[,. ])", "--input-format", text)
+    text = re.sub(r"\bschema=(?=[,. ])", "--type", text)
+    text = re.sub(r"\b(columns|names)=\[\.\.\.\]", r"--\1", text)
+    text = re.sub(r"\bheader=False\b", "--no-header", text)
+    text = re.sub(r"\b(overwrite|header|keep_empty_rows)=True\b", lambda found: _flag(found[1]), text)
+    text = re.sub(rf'\b({_VALUED})="?([\w-]+)(?:"|\b)', lambda found: f"{_flag(found[1])} {found[2]}", text)
+    return re.sub(rf'\b({_VALUED})=("?)', lambda found: _flag(found[1]) + ' "' * len(found[2]), text)
+
+
+def with_flags(message: str) -> str:
+    """A record that the message shows stays as it is."""
+    if not (shown := _QUOTED_RECORD.search(message)):
+        return _as_flags(message)
+    return _as_flags(message[: shown.end(1)]) + shown[2] + _as_flags(message[shown.end() :])
+
+
+class FlagFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return with_flags(record.getMessage())

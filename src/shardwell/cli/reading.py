@@ -1,0 +1,78 @@
+"""The arguments and flags that say what to read, which several subcommands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+import typer
+
+from shardwell.dataset import Dataset, read
+from shardwell.errors import ArgumentError
+
+_DETECTED = "[default: detected]"
+
+
+def _flag(text: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=text, metavar=metavar, show_default=False)
+
+
+def _open(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="SRC...", help="Files, folders or globs.", show_default=False)
+    ],
+    input_format: Annotated[str | None, _flag(f"The input's format. {_DETECTED}", "NAME")] = None,
+    columns: Annotated[str | None, _flag("Read only these columns.", "A,B")] = None,
+    types: Annotated[
+        list[str] | None, typer.Option("--type", metavar="COLUMN=TYPE", help="Read a column as this type.")
+    ] = None,
+    on_error: Annotated[Literal["raise", "skip"], _flag("skip sets aside the records that fail.")] = "raise",
+    max_errors: Annotated[int | None, _flag("Stop after skipping this many.")] = None,
+    encoding: Annotated[str | None, _flag(f"Of text files. {_DETECTED}", "NAME")] = None,
+    sep: Annotated[str | None, _flag(f"CSV: the separator. {_DETECTED}", "TEXT")] = None,
+    quote: Annotated[str | None, _flag(f"CSV: the quote, or '' for none. {_DETECTED}", "CHAR")] = None,
+    escape: Annotated[str | None, _flag(f"CSV: \\ if it escapes quotes, or ''. {_DETECTED}", "CHAR")] = None,
+    trim: Annotated[bool | None, _flag(f"CSV: spaces around fields are padding. {_DETECTED}")] = None,
+    header: Annotated[bool | None, _flag("CSV: the first row has the names.")] = None,
+    names: Annotated[str | None, _flag("CSV: the names, for a file without a header.", "A,B")] = None,
+    skip_rows: Annotated[int | None, _flag(f"CSV: lines above the header. {_DETECTED}")] = None,
+    keep_empty_rows: Annotated[bool | None, _flag("CSV: a row of empty cells is a row of nulls.")] = None,
+    infer_types: Annotated[bool | None, _flag("CSV: find numbers, dates and booleans. [default: yes]")] = None,
+    decimal: Annotated[str | None, _flag(f"CSV: the decimal mark. {_DETECTED}", "CHAR")] = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None, _flag(f"CSV: of day, month and year. {_DETECTED}")
+    ] = None,
+    null_values: Annotated[list[str] | None, _flag("CSV: a word that means null. May be repeated.", "WORD")] = None,
+    row_per: Annotated[Literal["line", "file"] | None, _flag("Plain text: what makes a row. [default: line]")] = None,
+    max_record_bytes: Annotated[str | None, _flag("The longest record. [default: 64MB]", "SIZE")] = None,
+    max_depth: Annotated[int | None, _flag("JSON: the deepest nesting. [default: 200]")] = None,
+    max_columns: Annotated[int | None, _flag("The most columns or keys. [default: 50000]")] = None,
+) -> Dataset:
+    options = dict(locals())
+    for name in ("sources", "input_format", "types"):
+        del options[name]
+    options |= {name: options[name].split(",") for name in ("columns", "names") if options[name] is not None}
+    return read(sources, format=input_format, schema=dict(map(_column_and_type, types or ())), **options)
+
+
+def _column_and_type(pair: str) -> tuple[str, str]:
+    column, equals, name = pair.rpartition("=")
+    if not equals:
+        raise ArgumentError(f"--type takes a column and a type, as in amount=float32; got {pair!r}.")
+    return column, name
+
+
+def reads_dataset(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces a command's first parameter, a dataset, with the flags that open one. It may also name some of them."""
+    shared = inspect.signature(_open).parameters
+    own = dict(list(inspect.signature(command).parameters.items())[1:])
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        command(_open(**{name: arguments[name] for name in shared}), **{name: arguments[name] for name in own})
+
+    parameters = [*(each for name, each in own.items() if name not in shared), *shared.values()]
+    parameters = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in parameters]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run

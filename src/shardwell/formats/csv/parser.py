@@ -1,0 +1,119 @@
+"""Parses blocks of CSV into strings. Arrow does the work; blocks that it would misread are mended for it first."""
+
+import functools
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardwell.batches.buffers import owned_copy
+from shardwell.formats.csv.dialect import Dialect
+from shardwell.formats.text.base import SKIP_FIX, Block, Fault, Parser, invalid_text
+from shardwell.formats.text.encoding import is_utf8
+from shardwell.formats.text.options import Options
+from shardwell.formats.text.stream import count_lines
+from shardwell.formats.values.evidence import Evidence, without
+from shardwell.units import format_count
+
+
+class CsvParser(Parser):
+    def __init__(
+        self, dialect: Dialect, names: Sequence[str], least_width: int, options: Options, encoding: str
+    ) -> None:
+        """A record may leave out the unnamed columns after `least_width`."""
+        self._dialect, self._names, self._least_width = dialect, list(names), least_width
+        self._options, self._encoding = options, encoding
+        self._evidence = {name: Evidence() for name in names if options.wants(name)}
+        self._empty_rows = 0
+
+    def parse(self, block: Block, line: int) -> Iterator[pa.RecordBatch | Fault]:
+        if not block.data or not self._names:
+            return
+        batch = None
+        is_valid = is_utf8(block.data)
+        if block.is_regular and is_valid and self._dialect.is_native:
+            try:
+                batch = self._parse_natively(block.data)
+            except pa.ArrowInvalid:
+                batch = None
+        if batch is None:
+            batch = self._parse_natively((yield from self._mended(block.data, line, is_valid)))
+        batch = self._without_empty_rows(batch).select(list(self._evidence))
+        if self._options.null_values and batch.num_columns:
+            batch = pa.record_batch([without(each, self._options.null_values) for each in batch.columns], batch.schema)
+        yield batch
+
+    def learn(self, raw: pa.RecordBatch) -> None:
+        default_nulls = self._options.null_values is None
+        for name, cells in zip(raw.schema.names, raw.columns, strict=True):
+            self._evidence[name] = self._evidence[name].after(cells, default_nulls)
+
+    def learned(self) -> dict[str, Any]:
+        return {"columns": [each.to_json() for each in self._evidence.values()], "empty_rows": self._empty_rows}
+
+    def _parse_natively(self, data: bytes) -> pa.RecordBatch:
+        from pyarrow import csv
+
+        quote = self._dialect.quote
+        keeps_blank_lines = self._options.keep_empty_rows and len(self._names) == 1
+        table = csv.read_csv(
+            # Arrow would take a first U+FEFF for a byte order mark, and refuses an empty input.
+            pa.BufferReader(owned_copy(b"\n", data)),
+            csv.ReadOptions(use_threads=False, block_size=len(data) + 2, column_names=self._names),
+            csv.ParseOptions(
+                delimiter=self._dialect.native_sep.decode(),
+                quote_char=quote or False,
+                newlines_in_values=bool(quote),
+                ignore_empty_lines=not keeps_blank_lines,
+            ),
+            csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(self._names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+            ),
+        )
+        batches = table.slice(int(keeps_blank_lines)).combine_chunks().to_batches()
+        return batches[0] if batches else pa.record_batch([pa.nulls(0, pa.string())] * len(self._names), self._names)
+
+    def _mended(self, data: bytes, line: int, is_valid: bool) -> Generator[Fault, None, bytes]:
+        dialect, width = self._dialect, len(self._names)
+        good: list[bytes] = []
+        position = counted = 0
+        while position < len(data):
+            if is_valid and dialect.is_native:
+                good.append(data[position : (position := dialect.end_of_run(data, position, width))])
+                if position == len(data):
+                    break
+            start, position, fields = dialect.record_at(data, position)
+            if fault := self._fault(data[start:position], fields, is_valid):
+                line, counted = line + count_lines(data[counted:start]), start
+                yield fault(line)
+            elif fields and (width == 1 or any(map(bytes.strip, fields)) or len(fields) > 1):
+                fields = [*map(dialect.as_native, fields[:width]), *[b""] * (width - len(fields))]
+                good.append(dialect.native_sep.join(fields) + b"\n")
+        return b"".join(good)
+
+    def _fault(self, text: bytes, fields: list[bytes] | None, is_valid: bool) -> functools.partial[Fault] | None:
+        if not is_valid and not is_utf8(text):
+            return functools.partial(invalid_text, text=text, encoding=self._encoding)
+        if fields is None:
+            cause = "has a quote that is never closed, or has text after it"
+            fix = f'Mend it, or pass quote="" to take quotes as text, or escape="\\\\", or {SKIP_FIX}.'
+        elif any(map(bytes.strip, fields)) and (
+            len(fields) < self._least_width or any(map(bytes.strip, fields[len(self._names) :]))
+        ):
+            cause = f"has {format_count(len(fields), 'field')}, where the header has {len(self._names)}"
+            fix = f"Mend it, or correct what was detected with sep=, skip_rows= or names=[...], or {SKIP_FIX}."
+        else:
+            return None
+        return functools.partial(Fault, cause=cause, text=text, fix=fix)
+
+    def _without_empty_rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if self._options.keep_empty_rows or not all(column.null_count for column in batch.columns):
+            return batch
+        has_value = functools.reduce(pc.or_, (column.is_valid() for column in batch.columns))
+        self._empty_rows += has_value.false_count
+        return batch.filter(has_value) if has_value.false_count else batch

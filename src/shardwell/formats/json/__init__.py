@@ -1,0 +1,1 @@
+"""JSON Lines, JSON arrays, and objects end to end."""

@@ -1,0 +1,45 @@
+"""Cuts text into blocks of whole records, in bounded memory."""
+
+import sys
+from collections.abc import Iterable, Iterator
+
+from shardwell.formats.text.base import Block, Fault, Syntax
+from shardwell.units import KIB, format_bytes
+
+_LINE_END_BYTES = 2
+
+
+class RecordTooLongError(Exception):
+    def __init__(self, start: bytes, limit: int) -> None:
+        self._start, self._limit = start, limit
+
+    def fault(self, line: int) -> Fault:
+        return Fault(
+            line,
+            f"begins a record of more than {format_bytes(self._limit)}",
+            self._start,
+            "Look for a quote or bracket that is never closed, or raise the limit with max_record_bytes=.",
+            is_fatal=True,
+        )
+
+
+def blocks(syntax: Syntax, start: int, stop: int | None, sizes: Iterable[int], *, ends: bool) -> Iterator[Block]:
+    """The records between two offsets. Unless the text `ends` there, one that crosses `stop` is left out."""
+    most = syntax.options.max_record_bytes + _LINE_END_BYTES
+    left = sys.maxsize if stop is None else max(0, stop - start)
+    data = b""
+    with syntax.text.open(start) as stream:
+        for size in sizes:
+            wanted = min(max(size, 2 * len(data)), most) - len(data)
+            more = stream.read(min(wanted, left))
+            data, left, is_exhausted = data + more, left - len(more), len(more) < wanted
+            del more
+            at_end = is_exhausted and ends
+            size, is_regular = syntax.frame(data, at_end)
+            if size or at_end:
+                whole, data = syntax.text.as_utf8(data[:size]), data[size:]
+                yield Block(whole, size, is_regular, at_end and stop is None)
+            elif len(data) == most:
+                raise RecordTooLongError(data[:KIB], syntax.options.max_record_bytes)
+            if is_exhausted:
+                return

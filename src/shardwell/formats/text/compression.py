@@ -1,0 +1,79 @@
+"""Opens a file's bytes, decompressed. The first bytes decide how: a browser may unpack a file and keep its name."""
+
+import io
+import lzma
+import re
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from shardwell.errors import ShardwellError
+from shardwell.storage.files import File
+from shardwell.units import KIB
+
+EXTENSIONS = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
+_SIGNATURES = {
+    "gzip": rb"\x1f\x8b",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "bz2": rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)",
+    "xz": rb"\xfd7zXZ\x00",
+}
+_SIGNATURE_BYTES = 10
+_CUT_SIGNATURE = rb"|\x1f|\x28.{0,2}|\xfd.{0,4}|B(?:Z.{0,7})?"
+_XZ_INPUT_BYTES = 64 * KIB
+
+
+def compression_of(file: File) -> str | None:
+    start = file.peek(_SIGNATURE_BYTES)
+    found = next((name for name, signature in _SIGNATURES.items() if re.match(signature, start)), None)
+    if not found and re.fullmatch(_CUT_SIGNATURE, start, re.DOTALL) and file.path.lower().endswith(EXTENSIONS):
+        raise ShardwellError(f"{file.path} is truncated: it has only {file.size} bytes. Replace it, or leave it out.")
+    return found
+
+
+def open_bytes(path: str, compression: str | None) -> BinaryIO:
+    """All members of the file. A truncated or damaged one raises."""
+    if compression is None:
+        return open(path, "rb")
+    if compression == "xz":
+        return io.BufferedReader(_Xz(open(path, "rb")))
+    stream: BinaryIO = pa.CompressedInputStream(pa.OSFile(path), compression)
+    return stream
+
+
+class _Xz(io.RawIOBase):
+    """`lzma.open` takes a later member that begins with damage for the end of the file."""
+
+    def __init__(self, packed: BinaryIO) -> None:
+        self._packed = packed
+        self._member = lzma.LZMADecompressor(lzma.FORMAT_XZ)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            packed = b""
+            if self._member.eof:
+                if not (packed := self._after_padding(self._member.unused_data)):
+                    return 0
+                self._member = lzma.LZMADecompressor(lzma.FORMAT_XZ)
+            elif self._member.needs_input and not (packed := self._packed.read(_XZ_INPUT_BYTES)):
+                raise EOFError("Truncated compressed stream")
+            try:
+                unpacked = self._member.decompress(packed, len(buffer))
+            except lzma.LZMAError as error:
+                raise OSError(str(error)) from error
+            if unpacked:
+                buffer[: len(unpacked)] = unpacked
+                return len(unpacked)
+
+    def close(self) -> None:
+        self._packed.close()
+        super().close()
+
+    def _after_padding(self, packed: bytes) -> bytes:
+        while not (packed := packed.lstrip(b"\0")):
+            if not (packed := self._packed.read(_XZ_INPUT_BYTES)):
+                break
+        return packed

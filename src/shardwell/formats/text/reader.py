@@ -1,0 +1,70 @@
+"""Reads the spans of a surveyed file."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import pyarrow as pa
+
+from shardwell.batches.convert import CONVERSION_ERRORS
+from shardwell.batches.pace import Pace
+from shardwell.batches.streams import Batches, slice_rows
+from shardwell.errors import ShardwellError
+from shardwell.formats.base import Overhead, Reader, Span
+from shardwell.formats.text.base import Fault, Syntax, Typing
+from shardwell.formats.text.blocks import blocks
+from shardwell.formats.text.kept import Kept
+from shardwell.storage.files import File
+from shardwell.units import KIB, MIB
+
+_FIRST_BLOCK_BYTES = 64 * KIB
+# Text, its copy for the parser, the parser's index and the raw batch each take about a block.
+_COPIES = 2
+_DECOMPRESSOR_BYTES = {"gzip": MIB, "zstd": 9 * MIB, "bz2": 5 * MIB, "xz": 9 * MIB}
+
+
+@dataclass(frozen=True)
+class TextReader(Reader):
+    name: str
+    title: str
+    syntax: Syntax
+    typing: Typing
+    kept: Mapping[int, Kept] = field(default_factory=dict)
+    """By the locator of a span."""
+
+    @property
+    def original(self) -> Self:
+        return replace(self, kept={})
+
+    def read(self, file: File, span: Span, fields: pa.Schema, skip: int, pace: Pace) -> Batches:
+        if kept := self.kept.get(span.locator):
+            raws = kept.read(skip, span.rows)
+        else:
+            raws = slice_rows(self._parse(span, pace), skip, span.rows)
+        for raw in raws:
+            while raw.num_rows:
+                some, raw = raw.slice(0, pace.rows), raw.slice(min(pace.rows, raw.num_rows))
+                yield pa.record_batch([self._finish(some, column) for column in fields], fields.names)
+
+    def overhead(self, file: File, span: Span, columns: Sequence[str]) -> Overhead:
+        return Overhead(_DECOMPRESSOR_BYTES.get(self.syntax.text.compression or "", 0))
+
+    def _parse(self, span: Span, pace: Pace) -> Batches:
+        parser, stop = self.typing.parser(self.syntax), span.locator + span.stored_bytes
+        sizes = itertools.chain([_FIRST_BLOCK_BYTES], itertools.repeat(pace.chunk_bytes // _COPIES + KIB))
+        for block in blocks(self.syntax, span.locator, stop, sizes, ends=True):
+            for parsed in parser.parse(block, 0):
+                if not isinstance(parsed, Fault):
+                    yield parsed
+                elif not self.syntax.options.skips:  # Otherwise the survey has recorded it.
+                    raise ShardwellError(f"{self.syntax.text.file.path} is damaged: a record {parsed.cause}.")
+
+    def _finish(self, raw: pa.RecordBatch, column: pa.Field) -> pa.Array:
+        try:
+            return self.typing.finish(raw, column)
+        except CONVERSION_ERRORS as error:
+            raise ShardwellError(
+                f'column "{column.name}" of {self.syntax.text.file.path} cannot be read as {column.type}: {error}.\n'
+                f'Pass schema={{"{column.name}": ...}} with a type that holds every value.'
+            ) from error

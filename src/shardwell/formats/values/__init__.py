@@ -1,0 +1,1 @@
+"""Numbers, dates and booleans, as people spell them in a cell."""

@@ -1,0 +1,116 @@
+"""Chooses one reading for each column, from the evidence of all files. What stays ambiguous stays text."""
+
+import functools
+import operator
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from shardwell.formats.text.options import Options
+from shardwell.formats.values.dates import SHORT
+from shardwell.formats.values.evidence import SPELLINGS, YES_NO, Evidence, Reading
+from shardwell.formats.values.numbers import COMMA, POINT
+from shardwell.formats.values.spelling import KINDS
+
+_NOTATIONS = {POINT.name: ".", COMMA.name: ","}
+_ORDERS = ("dmy", "mdy", "ymd")
+
+
+class Table(NamedTuple):
+    sep: str
+    columns: Mapping[str, Evidence]
+
+
+def choose_readings(tables: Sequence[Table], options: Options) -> tuple[list[dict[str, Reading]], list[str]]:
+    """The readings of each file's columns, and notices."""
+    notices: dict[str, str] = {}
+    spellings: list[dict[str, str | None]] = []
+    for sep, columns in _pooled(tables):
+        habits = {_habit(evidence) for evidence in columns.values()}
+        spellings.append({})
+        for name, evidence in columns.items():
+            possible = _possible(evidence, habits, sep, options) if options.infer_types or name in options.types else []
+            is_clear = len(possible) == 1 and (options.date_order or SHORT not in possible[0])
+            spellings[-1][name] = possible[0] if is_clear else None
+            if possible and not is_clear:
+                notices[name] = _ambiguity(name, possible)
+    kinds: dict[str, frozenset[str]] = {}
+    for table, chosen in zip(tables, spellings, strict=True):
+        for name, evidence in table.columns.items():
+            if evidence.fits is not None:
+                own = evidence.fits.get(chosen[name] or "", frozenset())
+                kinds[name] = kinds.get(name, own) & own
+    best = {name: next((kind for kind in KINDS if kind in each), None) for name, each in kinds.items()}
+    readings = [
+        {
+            name: Reading(
+                chosen[name], kind, evidence.is_plain and (chosen[name] != COMMA.name or not evidence.signs & {"."})
+            )
+            if (kind := best.get(name))
+            else Reading()
+            for name, evidence in table.columns.items()
+        }
+        for table, chosen in zip(tables, spellings, strict=True)
+    ]
+    return readings, [text for name, text in notices.items() if options.wants(name) and not _is_text(name, options)]
+
+
+def _is_text(name: str, options: Options) -> bool:
+    return name in options.types and str(options.types[name]).endswith("string")
+
+
+def _pooled(tables: Sequence[Table]) -> list[Table]:
+    """Files with one separator are taken to share their spellings, unless they contradict each other."""
+    groups: dict[tuple[str, str], list[Evidence]] = defaultdict(list)
+    for sep, columns in tables:
+        for name, evidence in columns.items():
+            groups[sep, name].append(evidence)
+    pooled = {key: functools.reduce(operator.and_, each) for key, each in groups.items()}
+    return [
+        Table(sep, {name: pooled[sep, name] if pooled[sep, name].fits else own for name, own in columns.items()})
+        for sep, columns in tables
+    ]
+
+
+def _habit(evidence: Evidence) -> str | None:
+    """The spelling that a column proves, and that may settle its neighbours."""
+    return next(iter(evidence.fits)) if evidence.fits and len(evidence.fits) == 1 else None
+
+
+def _possible(evidence: Evidence, habits: set[str | None], sep: str, options: Options) -> list[str]:
+    possible = [name for name in SPELLINGS if name in (evidence.fits or ())]
+    if possible == [YES_NO.name] and "yes" not in evidence.signs:
+        return []  # Norway.
+    if possible and possible[0] in _NOTATIONS:
+        return _notations(possible, evidence.signs & {".", ","}, habits, sep, options.decimal)
+    orders = [name.removesuffix(SHORT) for name in possible]
+    if options.date_order and orders and orders[0] in _ORDERS and possible != ["ymd"]:
+        return [name for name, order in zip(possible, orders, strict=True) if order == options.date_order]
+    proven = [name for name in possible if name in habits]
+    return proven if len(proven) == 1 else possible
+
+
+def _notations(
+    possible: list[str], marks: frozenset[str], habits: set[str | None], sep: str, decimal: str | None
+) -> list[str]:
+    if not marks:
+        return possible[:1]
+    if decimal:
+        return [name for name in possible if _NOTATIONS[name] == decimal]
+    if len(proven := [name for name in _NOTATIONS if name in habits]) == 2 and possible == [COMMA.name]:
+        return list(_NOTATIONS) if sep == "," else possible  # Beside 1.5, "1,5" may well be a list.
+    if len(possible) == 1:
+        return possible
+    if len(proven) == 1:
+        return proven
+    return [POINT.name] if marks == {"."} and sep != ";" and not proven else possible
+
+
+def _ambiguity(column: str, possible: list[str]) -> str:
+    if possible[0] in _NOTATIONS:
+        cause, fix = "a point or comma in its numbers may or may not be the decimal mark", 'decimal="." or decimal=","'
+    elif SHORT in possible[0]:
+        cause, fix = "its dates have two-digit years", 'date_order="dmy", date_order="mdy" or date_order="ymd"'
+    else:
+        cause, fix = "day and month cannot be told apart", 'date_order="dmy" or date_order="mdy"'
+    return f'Column "{column}" stays text, as {cause}. Pass {fix} to read it.'

@@ -1,0 +1,150 @@
+"""What the cells of a column allow it to be, and reading them as that."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardwell.batches.buffers import from_words
+from shardwell.batches.convert import convert
+from shardwell.batches.types import is_bytes, is_text
+from shardwell.formats.values.dates import DATES, iso_kinds
+from shardwell.formats.values.numbers import COMMA, POINT, plain_kinds
+from shardwell.formats.values.spelling import KINDS, Spelling, any_match, cast_or_none
+
+# Null among numbers, dates and booleans. Among words they are words.
+_NULL_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaT", "\\N")
+_GLANCE_ROWS = 16
+
+
+def _boolean(true: str, false: str, strings: pa.Array) -> pa.Array | None:
+    index = pc.index_in(pc.ascii_lower(strings), from_words([false, true]))
+    return from_words(["0", "1"]).take(index) if index.null_count == strings.null_count else None
+
+
+TRUE_FALSE, YES_NO = (
+    Spelling("/".join(words), functools.partial(_boolean, *words), lambda _: frozenset(["bool"]))
+    for words in (("true", "false"), ("yes", "no"))
+)
+SPELLINGS = {each.name: each for each in (POINT, COMMA, TRUE_FALSE, YES_NO, *DATES)}
+ISO = "ymd"
+Fits = Mapping[str, frozenset[str]]
+"""For each spelling that all cells have, the kinds that hold them."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    fits: Fits | None = None
+    """None before the first value."""
+    signs: frozenset[str] = frozenset()
+    """What occurs at least once: "cell", "yes", and among numbers "." and ","."""
+    is_plain: bool = True
+    """Whether Arrow reads every cell as it is."""
+
+    def __and__(self, other: "Evidence") -> "Evidence":
+        fits = other.fits if self.fits is None else self.fits
+        if self.fits is not None and other.fits is not None:
+            both = ((name, kinds & other.fits.get(name, frozenset())) for name, kinds in self.fits.items())
+            fits = {name: kinds for name, kinds in both if kinds}
+        return Evidence(fits, self.signs | other.signs, self.is_plain and other.is_plain)
+
+    def to_json(self) -> list[Any]:
+        fits = None if self.fits is None else {name: sorted(kinds) for name, kinds in self.fits.items()}
+        return [fits, sorted(self.signs), self.is_plain]
+
+    @classmethod
+    def from_json(cls, saved: Sequence[Any]) -> Self:
+        fits = None if saved[0] is None else {name: frozenset(kinds) for name, kinds in saved[0].items()}
+        return cls(fits, frozenset(saved[1]), saved[2])
+
+    def after(self, cells: pa.Array, default_nulls: bool) -> "Evidence":
+        """With more cells taken into account."""
+        if self.fits == {} or cells.null_count == len(cells):
+            return self
+        cells, evidence = cells.drop_null() if cells.null_count else cells, self
+        # A few cells rule out most spellings cheaply.
+        for some in (cells[:_GLANCE_ROWS], cells[_GLANCE_ROWS:]) if self.fits is None else (cells,):
+            if len(some) and evidence.fits != {}:
+                evidence &= _examine(some, SPELLINGS if evidence.fits is None else evidence.fits, default_nulls)
+        return evidence
+
+
+def _examine(cells: pa.Array, candidates: Iterable[str], default_nulls: bool) -> Evidence:
+    candidates = set(candidates)
+    if plain := _examine_plain(cells, candidates):
+        return plain
+    cells = _cleaned(cells, default_nulls).drop_null()
+    if not len(cells):
+        return Evidence(None, frozenset(["cell"]), is_plain=False)
+    if plain := _examine_plain(cells, candidates):
+        return Evidence(plain.fits, plain.signs, is_plain=False)
+    fits = _fits(cells, candidates)
+    patterns = {".": r".*\..*", ",": ".*,.*"} if {POINT.name, COMMA.name} & set(fits) else {}
+    patterns |= {"yes": "(?i:yes)"} if YES_NO.name in fits else {}
+    return Evidence(fits, frozenset(["cell", *(sign for sign in patterns if any_match(cells, patterns[sign]))]), False)
+
+
+def _examine_plain(cells: pa.Array, candidates: set[str]) -> Evidence | None:
+    """The usual cases, at the speed of a cast."""
+    if candidates & {POINT.name, COMMA.name} and (kinds := plain_kinds(cells)):
+        if "digits38" in kinds:
+            return Evidence({POINT.name: kinds, COMMA.name: kinds}, frozenset(["cell"]))
+        if COMMA.name not in candidates:
+            return Evidence({POINT.name: kinds}, frozenset(["cell", "."]))
+        signs = frozenset(["cell", *["."] * any_match(cells, r".*\..*")])
+        return Evidence({POINT.name: kinds, **_fits(cells, [COMMA.name])}, signs)
+    if ISO in candidates and (kinds := iso_kinds(cells)):
+        return Evidence({ISO: kinds}, frozenset(["cell"]))
+    return None
+
+
+def _fits(cells: pa.Array, candidates: Iterable[str]) -> Fits:
+    rewritten = ((name, SPELLINGS[name].rewrite(cells)) for name in candidates)
+    fits = ((name, SPELLINGS[name].kinds(strings)) for name, strings in rewritten if strings is not None)
+    return {name: kinds for name, kinds in fits if kinds}
+
+
+def _cleaned(cells: pa.Array, default_nulls: bool) -> pa.Array:
+    return without(pc.utf8_trim_whitespace(cells), ("", *_NULL_WORDS) if default_nulls else ("",))
+
+
+def without(cells: pa.Array, words: Iterable[str]) -> pa.Array:
+    is_word = pc.is_in(cells, from_words(words))
+    return pc.if_else(is_word, pa.nulls(len(cells), cells.type), cells) if is_word.true_count else cells
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a column of one file is read."""
+
+    spelling: str | None = None
+    kind: str | None = None
+    is_plain: bool = False
+
+    @property
+    def data_type(self) -> pa.DataType:
+        return KINDS[self.kind] if self.kind else pa.string()
+
+    def read(self, cells: pa.Array, target: pa.DataType, default_nulls: bool) -> pa.Array:
+        """Raises an Arrow error rather than lose a value."""
+        if is_text(target) or is_bytes(target):
+            return cells.cast(target)
+        if not self.is_plain:
+            cells = _cleaned(cells, default_nulls)
+        if self.spelling and not self.is_plain and cells.null_count < len(cells):
+            # Evidence accepts ISO 8601 in more forms than the pattern does.
+            if self.spelling != ISO or (direct := cast_or_none(cells, self.data_type)) is None:
+                rewritten = SPELLINGS[self.spelling].rewrite(cells)
+                cells = cells if rewritten is None else rewritten
+            else:
+                return convert(direct, target)
+        if self.kind is None or pa.types.is_decimal(target) or pa.types.is_floating(target):
+            return _without_overflow(cells, target)
+        return convert(cells.cast(self.data_type), target)
+
+
+def _without_overflow(cells: pa.Array, target: pa.DataType) -> pa.Array:
+    return convert(cells.cast(pa.float64()), target) if pa.types.is_floating(target) else cells.cast(target)

@@ -1,0 +1,139 @@
+import csv
+import io
+import json
+
+import pytest
+
+import shardwell as sw
+from tests.support.data import public_files
+
+CLEAN = [{"name": "Zoë", "price": 1.5, "count": 2}, {"name": "Al", "price": 20.25, "count": 3}]
+BODY = "name,price,count\nZoë,1.5,2\nAl,20.25,3\n"
+FORMS = {
+    "clean": BODY,
+    "no last line end": BODY.rstrip(),
+    "crlf": BODY.replace("\n", "\r\n"),
+    "cr": BODY.replace("\n", "\r"),
+    "mixed line ends": "name,price,count\r\nZoë,1.5,2\rAl,20.25,3\n",
+    "bom": BODY.encode("utf-8-sig"),
+    "utf-16": BODY.encode("utf-16"),
+    "utf-16 big-endian without a mark": BODY.encode("utf-16-be"),
+    "utf-32": BODY.encode("utf-32"),
+    "windows-1252": BODY.encode("cp1252"),
+    "semicolons": BODY.replace(",", ";"),
+    "tabs": BODY.replace(",", "\t"),
+    "pipes": BODY.replace(",", "|"),
+    "sep line": "sep=;\n" + BODY.replace(",", ";"),
+    "sep line of another separator": "sep=:\r\n" + BODY.replace(",", ":"),
+    "decimal comma": BODY.replace(",", ";").replace(".", ","),
+    "quoted decimal comma": 'name,price,count\nZoë,"1,5",2\nAl,"20,25",3\n',
+    "title": "Sales report\n" + BODY,
+    "titles padded by a spreadsheet": "Sales – März,,\nExported,2024-01-05,\n,,\n" + BODY,  # noqa: RUF001
+    "title in windows-1252": ("Umsätze für März\n\n" + BODY).encode("cp1252"),
+    "comments": "# source: a, b, c, d\n# v2\n" + BODY,
+    "blank and empty rows": "\n\nname,price,count\n\nZoë,1.5,2\n,,\n   \nAl,20.25,3\n,,\n\n",
+    "spaces around names": " name , price,count \nZoë,1.5,2\nAl,20.25,3\n",
+    "spaces after separators": 'name, price, count\n"Zoë", "1.5", 2\nAl, 20.25, 3\n',
+    "padded numbers": "name,price,count\nZoë,  1.5,2 \nAl,20.25,3\n",
+    "all quoted": '"name","price","count"\n"Zoë","1.5","2"\n"Al","20.25","3"\n',
+    "single quotes": "'name','price','count'\n'Zoë',1.5,2\n'Al',20.25,3\n",
+    "trailing separators": BODY.replace("\n", ",,\n"),
+    "trailing separator in the header": BODY.replace("count", "count,"),
+    "trailing separators in rows": BODY.replace("2\n", "2,\n").replace("3\n", "3,\n"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_saved_form_gives_the_clean_rows(read, form):
+    dataset = read(FORMS[form])
+    assert list(dataset) == CLEAN
+    assert list(map(str, dataset.schema.types)) == ["string", "double", "int64"]
+
+
+@pytest.mark.parametrize("path", public_files("csv-spectrum/csvs", "*.csv"))
+def test_csv_spectrum(path):
+    expected = json.loads((path.parents[1] / "json" / f"{path.stem}.json").read_text(encoding="utf-8"))
+    assert list(sw.read(path, infer_types=False)) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ('a,b\n"x\ny","say ""hi"", ok"\n', {}, [{"a": "x\ny", "b": 'say "hi", ok'}]),
+        ('a,b\n5" disk,x\ny,"z"\n', {}, [{"a": '5" disk', "b": "x"}, {"a": "y", "b": "z"}]),
+        ('a,b\n"say \\"hi\\" \\\\",c:\\x\n', {}, [{"a": 'say "hi" \\', "b": "c:\\x"}]),
+        ('a\tb\n"Al" said\tx\ny\t"z\n', {}, [{"a": '"Al" said', "b": "x"}, {"a": "y", "b": '"z'}]),
+        ('a,b\n,""\n', {}, [{"a": None, "b": ""}]),
+        ("a,b\n\ufeffx, y\nz,w\n", {}, [{"a": "\ufeffx", "b": " y"}, {"a": "z", "b": "w"}]),
+        ("a,a,,a_2\nw,x,y,z\n", {}, [{"a": "w", "a_3": "x", "column_3": "y", "a_2": "z"}]),
+        (",value\n0,5\n1,6\n", {}, [{"column_1": 0, "value": 5}, {"column_1": 1, "value": 6}]),
+        ("land,2019,2020\nx,5,6\n", {}, [{"land": "x", "2019": 5, "2020": 6}]),
+        ("price\n1,5\n2,25\n", {}, [{"price": 1.5}, {"price": 2.25}]),
+        ("word\nyou\n\nme\n", {}, [{"word": "you"}, {"word": "me"}]),
+        ("name;size, cm\nx;1,5\ny;2,5\n", {}, [{"name": "x", "size, cm": 1.5}, {"name": "y", "size, cm": 2.5}]),
+        ("a,b\n", {}, []),
+        ("1,x\n2,y\n", {"header": False}, [{"column_1": 1, "column_2": "x"}, {"column_1": 2, "column_2": "y"}]),
+        ("1::x,y\n", {"sep": "::", "names": ["n", "s"]}, [{"n": 1, "s": "x,y"}]),
+        ("a,b\n1,2\n", {"header": True, "names": ["n", "s"]}, [{"n": 1, "s": 2}]),
+        ("5,7\n1,2\n", {"header": True}, [{"5": 1, "7": 2}]),
+        ("x,y\na,b\n1,2\n", {"skip_rows": 1}, [{"a": 1, "b": 2}]),
+        ("a,b\n,\n1,2\n", {"keep_empty_rows": True}, [{"a": None, "b": None}, {"a": 1, "b": 2}]),
+        ("a\n1\n\n2\n", {"keep_empty_rows": True}, [{"a": 1}, {"a": None}, {"a": 2}]),
+        ("a, b\nx, y\n", {"trim": False}, [{"a": "x", "b": " y"}]),
+        ('a,b\n"x",y\n', {"quote": ""}, [{"a": '"x"', "b": "y"}]),
+        ("a,b\n1,x\n", {"columns": ["b"]}, [{"b": "x"}]),
+        ("город\nМосква\n".encode("cp1251"), {"encoding": "cp1251"}, [{"город": "Москва"}]),  # noqa: RUF001
+        ("a,b\n表示,ソ\n".encode("shift_jis"), {"encoding": "shift_jis"}, [{"a": "表示", "b": "ソ"}]),
+    ],
+)
+def test_values(read, content, options, expected):
+    assert list(read(content, **options)) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (
+            'a,b\n1,"x\ny"\n2\n3,z\n',
+            {},
+            r'line 4 of \S+a.csv has 1 field, where the header has 2: 2\n.*on_error="skip"',
+        ),
+        ("T\n\na,b\r\n1,2\r\n3,4,5\r\n6,7\r\n", {}, r"line 5 of \S+ has 3 fields.*: 3,4,5"),
+        ('a,b\n1,"x\n2,y\n', {}, r'line 2 of \S+ has a quote that is never closed.*: 1,"x\n'),
+        ('a,b\n1,"Al" said\n2,y\n', {}, r'line 2 of .*\n.*quote=""'),
+        ("a,b\né,è\nà,ü\n".encode() + b"\xff,x\n", {}, r"line 4 of \S+ is not valid utf-8: \\xff,x"),
+        ("5.1,3.5,setosa\n4.9,3.0,setosa\n", {}, r"looks like data.*\nPass header=False"),
+        ("a,b\nname,1,2\nx,3,4\ny,5,6\n", {}, r"line 2 of \S+ has 3 fields"),
+        ("a;b,c\nx;y,z\n", {}, r'ambiguous.*\nPass sep="," or sep=";"'),
+        ("город,страна\nМосква,Россия\nКиев,Украина\nМинск,Беларусь\n".encode("cp1251"), {}, "Pass encoding="),  # noqa: RUF001
+        ("a,b\nx,y\n".encode("utf-16")[:-1], {}, r"line 2 of \S+ is not utf-16-le"),
+        ('a,b\n1,"' + "x\n" * 9000, {"max_record_bytes": 1000}, r"line 2 .* more than 1 kB.*\n.*max_record_bytes="),
+        ("a,b,c\n1,2,3\n", {"max_columns": 2}, "3 columns, more than max_columns=2"),
+        ("a\n1\nx\n", {"schema": {"a": "int64"}}, "cannot be read as int64.*'x'"),
+    ],
+)
+def test_errors(read, content, options, message):
+    with pytest.raises(sw.ShardwellError, match=message):
+        read(content, **options).to_arrow()
+
+
+def test_decisions_that_drop_or_guess_are_announced(read, caplog):
+    assert len(read("Titel\n\na,b\né,1\n,\n".encode("cp1252"))) == 1
+    for notice in ("1 title row", "Windows-1252", "1 row of empty cells"):
+        assert notice in caplog.text
+
+
+def test_encoding_shows_only_in_the_last_line(read):
+    rows = list(read(("a,b\n" + "x,1\n" * 50_000 + "£5,2\n").encode("cp1252")))
+    assert (len(rows), rows[-1]) == (50_001, {"a": "£5", "b": 2})
+
+
+def test_utf8_after_windows_1252_is_not_garbled(read):
+    with pytest.raises(sw.ShardwellError, match="mix UTF-8"):
+        read("a,b\né,1\n".encode("cp1252") + b"x,1\n" * 50_000 + "é,2\n".encode()).count()
+
+
+def test_field_larger_than_a_block(read):
+    text = 'a "long",\nfield ' * 300_000
+    csv.writer(content := io.StringIO()).writerows([["id", "text"], [1, text], [2, "short"]])
+    assert list(read(content.getvalue())) == [{"id": 1, "text": text}, {"id": 2, "text": "short"}]
