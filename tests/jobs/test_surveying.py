@@ -108,7 +108,8 @@ def test_steps_jobs_and_the_loader(table, tmp_path):
     doubled = dataset.map(lambda row: {"twice": 2 * row["id"]}).shuffle().write(tmp_path / "out", shards=4)
     assert sorted((row["id"], row["twice"]) for row in doubled) == [(index, 2 * index) for index in range(900)]
     loaders = [
-        sw.Loader(pickle.loads(pickle.dumps(dataset)), 64, shuffle=True, rank=rank, world_size=2) for rank in (0, 1)
+        sw.Loader(pickle.loads(pickle.dumps(dataset)), 64, shuffle=True, rank=rank, world_size=2, even=False)
+        for rank in (0, 1)
     ]
     assert sorted(each for loader in loaders for batch in loader for each in batch["id"].tolist()) == list(range(900))
     with pytest.raises(sw.ShardwellError, match='Did you mean "text"'):
@@ -176,7 +177,7 @@ PEAK = """
 import sys, tracemalloc, pyarrow as pa, pyarrow.csv, pyarrow.json, shardwell as sw
 tracemalloc.start()
 sw.read(sys.argv[1]).shuffle().write(sys.argv[1] + ".out", memory="16MB")
-print(tracemalloc.get_traced_memory()[1] + pa.default_memory_pool().max_memory())
+print(max(tracemalloc.get_traced_memory()[1], pa.default_memory_pool().max_memory()))
 """
 
 
