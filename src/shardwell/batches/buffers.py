@@ -28,7 +28,7 @@ def as_byte_strings(values: NDArray[Any], lengths: NDArray[Any]) -> pa.Array:
 
 def as_strings(data: bytes, ends: ArrayLike) -> pa.Array:
     """Takes valid UTF-8, and the offset at which each string ends."""
-    offsets = np.insert(np.asarray(ends, np.int32), 0, 0)
+    offsets = np.concatenate([[0], ends], dtype=np.int32, casting="unsafe")
     return pa.Array.from_buffers(pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)], 0)
 
 

@@ -33,7 +33,7 @@ _BLOCKS_PER_WORKER = 16
 _LEAST_BLOCK_BYTES = 64 * KIB
 _BLOCK_BYTES = 2 * MIB
 # Kept batches, a shuffle's scratch files and the output must all fit, even if the text was compressed.
-_ROOM_FOR_KEEPING = 8
+_ROOM_FOR_KEEPING = 5
 _MOST_COMPRESSION = 10
 _log = logging.getLogger("shardwell")
 

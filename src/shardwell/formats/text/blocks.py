@@ -3,10 +3,13 @@
 import sys
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from shardwell.formats.text.base import Block, Fault, Syntax
-from shardwell.units import KIB, format_bytes
+from shardwell.units import KIB, MIB, format_bytes
 
 _LINE_END_BYTES = 2
+_REUSED_BYTES = 8 * MIB
 
 
 class RecordTooLongError(Exception):
@@ -28,6 +31,8 @@ def blocks(syntax: Syntax, start: int, stop: int | None, sizes: Iterable[int], *
     most = syntax.options.max_record_bytes + _LINE_END_BYTES
     left = sys.maxsize if stop is None else max(0, stop - start)
     data = b""
+    # Once it has freed this much at once, glibc reuses blocks instead of mapping new pages for each. None is touched.
+    np.empty(_REUSED_BYTES, np.uint8)
     with syntax.text.open(start) as stream:
         for size in sizes:
             wanted = min(max(size, 2 * len(data)), most) - len(data)

@@ -18,6 +18,7 @@ from shardwell.formats.values.spelling import KINDS, Spelling, any_match, cast_o
 # Null among numbers, dates and booleans. Among words they are words.
 _NULL_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaT", "\\N")
 _GLANCE_ROWS = 16
+_LONGEST_DATE = 64
 
 
 def _boolean(true: str, false: str, strings: pa.Array) -> pa.Array | None:
@@ -81,6 +82,8 @@ def _examine(cells: pa.Array, candidates: Iterable[str], default_nulls: bool) ->
         return Evidence(None, frozenset(["cell"]), is_plain=False)
     if plain := _examine_plain(cells, candidates):
         return Evidence(plain.fits, plain.signs, is_plain=False)
+    if not any(map(str.isdigit, cells[0].as_py()[:_LONGEST_DATE])):
+        candidates -= {each.name for each in DATES}  # Spares compiling their patterns for each column of words.
     fits = _fits(cells, candidates)
     patterns = {".": r".*\..*", ",": ".*,.*"} if {POINT.name, COMMA.name} & set(fits) else {}
     patterns |= {"yes": "(?i:yes)"} if YES_NO.name in fits else {}
@@ -96,9 +99,17 @@ def _examine_plain(cells: pa.Array, candidates: set[str]) -> Evidence | None:
             return Evidence({POINT.name: kinds}, frozenset(["cell", "."]))
         signs = frozenset(["cell", *["."] * any_match(cells, r".*\..*")])
         return Evidence({POINT.name: kinds, **_fits(cells, [COMMA.name])}, signs)
+    if TRUE_FALSE.name in candidates and _are_true_or_false(cells):
+        return Evidence({TRUE_FALSE.name: frozenset(["bool"])}, frozenset(["cell"]))
     if ISO in candidates and (kinds := iso_kinds(cells)):
         return Evidence({ISO: kinds}, frozenset(["cell"]))
     return None
+
+
+def _are_true_or_false(cells: pa.Array) -> bool:
+    """Arrow's cast also takes 0 and 1."""
+    is_cast = all(cast_or_none(some, pa.bool_()) is not None for some in (cells[:_GLANCE_ROWS], cells))
+    return is_cast and pc.min(pc.binary_length(cells)).as_py() > 1
 
 
 def _fits(cells: pa.Array, candidates: Iterable[str]) -> Fits:
