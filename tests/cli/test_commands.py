@@ -141,3 +141,9 @@ def test_bad_input_gets_one_message(source, tmp_path, arguments, message):
     assert message in done.stderr
     assert len(done.stderr.splitlines()) <= 2
     assert not (tmp_path / "out").exists()
+
+
+def test_json_stays_valid_where_the_output_is_ascii(tmp_path):
+    (tmp_path / "a.txt").write_text("Zoë 😀", encoding="utf-8")
+    shown = shardwell("head", tmp_path, "--json", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert json.loads(shown.stdout) == {"text": "Zoë 😀"}

@@ -30,6 +30,8 @@ FORMS = {
     "title": "Sales report\n" + BODY,
     "titles padded by a spreadsheet": "Sales – März,,\nExported,2024-01-05,\n,,\n" + BODY,  # noqa: RUF001
     "title in windows-1252": ("Umsätze für März\n\n" + BODY).encode("cp1252"),
+    "spaces before all but quotes": 'name, price,"count"\nZoë, 1.5,"2"\nAl, 20.25,"3"\n',
+    "group names above the header": ",Sales,\n" + BODY,
     "comments": "# source: a, b, c, d\n# v2\n" + BODY,
     "blank and empty rows": "\n\nname,price,count\n\nZoë,1.5,2\n,,\n   \nAl,20.25,3\n,,\n\n",
     "spaces around names": " name , price,count \nZoë,1.5,2\nAl,20.25,3\n",

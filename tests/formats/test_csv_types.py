@@ -132,3 +132,8 @@ def test_types_hold_for_all_files(tmp_path):
         "late": [None, 7, None],
         "new": [None, "x", None],
     }
+
+
+def test_cell_that_keeps_a_column_text_is_named(read, caplog):
+    read("n,word\n" + "1,x\n" * 500 + "Total,5\n" + "2,y\n" * 500).count()
+    assert caplog.messages == ['Column "n" stays text because of cells such as "Total".']

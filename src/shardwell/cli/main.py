@@ -1,5 +1,6 @@
 """The entry point: gathers the subcommands, and turns errors into a message and an exit status."""
 
+import codecs
 import io
 import logging
 import sys
@@ -11,6 +12,7 @@ import typer
 from shardwell.cli.flags import FlagFormatter, with_flags
 from shardwell.cli.head import head
 from shardwell.cli.inspect import inspect
+from shardwell.cli.printing import json_escaped
 from shardwell.cli.shard import shard
 from shardwell.cli.verify import verify
 from shardwell.errors import ShardwellError
@@ -36,7 +38,8 @@ def _options(
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        codecs.register_error("json-escape", json_escaped)
+        sys.stdout.reconfigure(errors="json-escape")
     notices = logging.StreamHandler()
     notices.setFormatter(FlagFormatter())
     logging.getLogger("shardwell").addHandler(notices)

@@ -1,5 +1,6 @@
 """Plain-text output. Whatever came from users' files is printed as text, never as markup or escape codes."""
 
+import json
 from collections.abc import Sequence
 
 from shardwell.terminal import printable
@@ -7,6 +8,12 @@ from shardwell.terminal import printable
 
 def say(line: str = "") -> None:
     print(printable(line))
+
+
+def json_escaped(error: UnicodeError) -> tuple[str, int]:
+    """For characters that the output's encoding lacks. JSON stays valid and equal."""
+    assert isinstance(error, UnicodeEncodeError)
+    return json.dumps(error.object[error.start : error.end])[1:-1], error.end
 
 
 def print_table(rows: Sequence[Sequence[str]], *, widest: int | None = None, indent: str = "") -> None:

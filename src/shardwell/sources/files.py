@@ -1,7 +1,8 @@
 """Files as a source."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -32,6 +33,9 @@ from shardwell.storage.listing import Reach
 from shardwell.units import KIB, ceil_div
 
 _FILES_SAMPLED = 8
+_FOOTER_THREADS = 2
+_FOOTERS_A_TASK = 32
+_TASKS_A_WAVE = 16
 _SAMPLE_BYTES = 16 * KIB
 
 
@@ -83,12 +87,13 @@ class FileSource(Source):
     def files(self) -> list[DataFile]:
         files: list[DataFile] = []
         reader: Reader
+        described = _describe_all([found for found, _ in self.found.values()])
         for index, (found, partition) in self.found.items():
             if isinstance(found.format, TextFormat):
                 assert self.survey
                 reader, layout, is_inferred = *self.survey.files[index], True
             else:
-                reader, layout = found.format, found.layout or _describe(found.file, found.format)
+                reader, layout = found.format, found.layout or next(described)
                 is_inferred = found.format.is_untyped and not found.layout
             implied: dict[str, Any] = {key: each for key, each in partition.items() if key not in layout.schema.names}
             if not found.layout:
@@ -156,6 +161,16 @@ class FileSource(Source):
                 pa.field(name, pa.int64()) if isinstance(value, range) else self.partition_schema.field(name)
             )
         return schema
+
+
+def _describe_all(found: Sequence[Found]) -> Iterator[Layout]:
+    """Of the files that need it, a wave at a time, so that waiting for the disk overlaps with parsing."""
+    unknown = [(each.file, each.format) for each in found if isinstance(each.format, Format) and not each.layout]
+    runs = [unknown[start : start + _FOOTERS_A_TASK] for start in range(0, len(unknown), _FOOTERS_A_TASK)]
+    for start in range(0, len(runs), _TASKS_A_WAVE):
+        with ThreadPoolExecutor(_FOOTER_THREADS, "shardwell-footers") as pool:
+            wave = list(pool.map(lambda run: list(itertools.starmap(_describe, run)), runs[start:][:_TASKS_A_WAVE]))
+        yield from itertools.chain.from_iterable(wave)
 
 
 def _describe(file: File, file_format: Format) -> Layout:

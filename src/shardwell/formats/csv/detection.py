@@ -12,6 +12,7 @@ from shardwell.formats.text.options import Options
 
 _SEPARATORS = (",", ";", "\t", "|")
 _MOST_RECORDS = 100
+_QUOTED = re.compile(rb'"[^"]*"')
 _DECIMAL_COMMA = re.compile(rb"\s*(-?[\d.]+(,\d+)?)?\s*")
 
 
@@ -76,15 +77,15 @@ def _variants(sep: str, sample: bytes, options: Options) -> list[Dialect]:
 
 
 def _trimmed(trial: Trial, sample: bytes, start: int, is_whole: bool, options: Options) -> Trial:
-    """Spaces are padding only if one follows every separator."""
+    """Spaces are padding only if one comes before every field that is not quoted."""
     sep = trial.dialect.sep.encode()
     if options.trim is not None or sep == b" " or sep + b" " not in sample:
         return trial
     padded = Trial.of(replace(trial.dialect, trim=True), sample, start, is_whole)
-    rows = [record for record in padded.records if len(record.fields or ()) == padded.width]
-    for first, last, fields in rows[len(rows) > 1 :]:
-        within = sum(field.count(sep + b" ") for field in fields or ())
-        if sample.count(sep + b" ", first, last) - within < padded.width - 1 - (not fields or not fields[-1]):
+    rows = [sample[first:last] for first, last, fields in padded.records if len(fields or ()) == padded.width]
+    for row in rows[len(rows) > 1 :]:
+        after_separators = _QUOTED.sub(b"", row).rstrip(b"\r\n").split(sep)[1:]
+        if {field[:1] for field in after_separators if field} != {b" "}:
             return trial
     return padded if padded.width > 1 and padded.agreement >= trial.agreement else trial
 

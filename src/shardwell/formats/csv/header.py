@@ -60,7 +60,10 @@ def _below_titles(rows: Sequence[Row], first: int, width: int) -> int:
         is_fuller = len(row) == width and sum(map(bool, row)) > max((sum(map(bool, each)) for each in above), default=0)
         if is_fuller and below and (not any(map(_VALUE.fullmatch, row)) or _is_series(row)):
             are_short = all(_reach(each) <= 1 or (len(each) != width and _reach(each) <= width // 2) for each in above)
-            if not above or not any(above[-1]) or (are_short and (width > 2 or any(_value_columns(below, width)))):
+            are_sparse = all(2 * sum(map(bool, each)) <= width for each in above)
+            names_of_values = len(set(itertools.compress(row, _value_columns(below, width))) - {""})
+            is_convincing = (are_short and (width > 2 or names_of_values)) or (are_sparse and names_of_values > 1)
+            if not above or not any(above[-1]) or is_convincing:
                 return index
     return first
 

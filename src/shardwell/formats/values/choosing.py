@@ -40,6 +40,8 @@ def choose_readings(tables: Sequence[Table], options: Options) -> tuple[list[dic
             if evidence.fits is not None:
                 own = evidence.fits.get(chosen[name] or "", frozenset())
                 kinds[name] = kinds.get(name, own) & own
+    if options.infer_types:
+        notices = _odd_cells(tables, options) | notices
     best = {name: next((kind for kind in KINDS if kind in each), None) for name, each in kinds.items()}
     readings = [
         {
@@ -53,6 +55,19 @@ def choose_readings(tables: Sequence[Table], options: Options) -> tuple[list[dic
         for table, chosen in zip(tables, spellings, strict=True)
     ]
     return readings, [text for name, text in notices.items() if options.wants(name) and not _is_text(name, options)]
+
+
+def _odd_cells(tables: Sequence[Table], options: Options) -> dict[str, str]:
+    """A total, a unit or a typing error turns a whole column into text, and is hard to find."""
+    merged: dict[str, Evidence] = defaultdict(Evidence)
+    for table in tables:
+        for name, evidence in table.columns.items():
+            merged[name] &= evidence
+    return {
+        name: f'Column "{name}" stays text because of cells such as "{evidence.odd_cell}".'
+        for name, evidence in merged.items()
+        if evidence.odd_cell and "typed" in evidence.signs and name not in options.types
+    }
 
 
 def _is_text(name: str, options: Options) -> bool:

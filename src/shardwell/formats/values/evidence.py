@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import pyarrow as pa
@@ -19,6 +19,7 @@ from shardwell.formats.values.spelling import KINDS, Spelling, any_match, cast_o
 _NULL_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaT", "\\N")
 _GLANCE_ROWS = 16
 _LONGEST_DATE = 64
+_SHOWN_CHARACTERS = 40
 
 
 def _boolean(true: str, false: str, strings: pa.Array) -> pa.Array | None:
@@ -41,25 +42,28 @@ class Evidence:
     fits: Fits | None = None
     """None before the first value."""
     signs: frozenset[str] = frozenset()
-    """What occurs at least once: "cell", "yes", and among numbers "." and ","."""
+    """What occurs at least once: "cell", "typed" cell, "yes", and among numbers "." and ","."""
     is_plain: bool = True
     """Whether Arrow reads every cell as it is."""
+    odd_cell: str | None = None
+    """The first that left no spelling."""
 
     def __and__(self, other: "Evidence") -> "Evidence":
         fits = other.fits if self.fits is None else self.fits
         if self.fits is not None and other.fits is not None:
             both = ((name, kinds & other.fits.get(name, frozenset())) for name, kinds in self.fits.items())
             fits = {name: kinds for name, kinds in both if kinds}
-        return Evidence(fits, self.signs | other.signs, self.is_plain and other.is_plain)
+        signs = self.signs | other.signs | frozenset(["typed"] * bool(self.fits or other.fits))
+        return Evidence(fits, signs, self.is_plain and other.is_plain, self.odd_cell or other.odd_cell)
 
     def to_json(self) -> list[Any]:
         fits = None if self.fits is None else {name: sorted(kinds) for name, kinds in self.fits.items()}
-        return [fits, sorted(self.signs), self.is_plain]
+        return [fits, sorted(self.signs), self.is_plain, self.odd_cell]
 
     @classmethod
     def from_json(cls, saved: Sequence[Any]) -> Self:
         fits = None if saved[0] is None else {name: frozenset(kinds) for name, kinds in saved[0].items()}
-        return cls(fits, frozenset(saved[1]), saved[2])
+        return cls(fits, frozenset(saved[1]), *saved[2:])
 
     def after(self, cells: pa.Array, default_nulls: bool) -> "Evidence":
         """With more cells taken into account."""
@@ -68,9 +72,19 @@ class Evidence:
         cells, evidence = cells.drop_null() if cells.null_count else cells, self
         # A few cells rule out most spellings cheaply.
         for some in (cells[:_GLANCE_ROWS], cells[_GLANCE_ROWS:]) if self.fits is None else (cells,):
-            if len(some) and evidence.fits != {}:
-                evidence &= _examine(some, SPELLINGS if evidence.fits is None else evidence.fits, default_nulls)
+            evidence = evidence._narrowed(some, default_nulls)
         return evidence
+
+    def _narrowed(self, cells: pa.Array, default_nulls: bool) -> "Evidence":
+        if self.fits == {} or not len(cells):
+            return self
+        narrowed = self & _examine(cells, SPELLINGS if self.fits is None else self.fits, default_nulls)
+        if narrowed.fits != {}:
+            return narrowed
+        if len(cells) == 1:
+            return replace(narrowed, odd_cell=cells[0].as_py()[:_SHOWN_CHARACTERS])
+        middle = 1 if self.fits is None and len(cells) <= _GLANCE_ROWS else len(cells) // 2
+        return self._narrowed(cells[:middle], default_nulls)._narrowed(cells[middle:], default_nulls)
 
 
 def _examine(cells: pa.Array, candidates: Iterable[str], default_nulls: bool) -> Evidence:
