@@ -1,5 +1,6 @@
 """Shuffles a table of paths, decodes each picture to 224 x 224 x 3, and writes 4 shards: images.py PROGRAM SRC OUT."""
 
+import functools
 import sys
 from pathlib import Path
 from typing import Any
@@ -7,11 +8,11 @@ from typing import Any
 SIZE = (224, 224)
 
 
-def shardwell(source: Path, out: Path) -> None:
+def shardwell(source: Path, out: Path, output_format: str = "arrow") -> None:
     import shardwell as sw
 
     pictures = sw.read(source).shuffle().map(sw.images.Decode("path", SIZE))
-    pictures.write(out, shards=4, format="tfrecord", workers=2, memory="128MB")
+    pictures.write(out, shards=4, format=output_format, workers=2, memory="128MB")
 
 
 def datasets(source: Path, out: Path) -> None:
@@ -31,4 +32,5 @@ def datasets(source: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    {"shardwell": shardwell, "datasets": datasets}[sys.argv[1]](*map(Path, sys.argv[2:]))
+    tfrecord = functools.partial(shardwell, output_format="tfrecord")
+    {"shardwell": shardwell, "tfrecord": tfrecord, "datasets": datasets}[sys.argv[1]](*map(Path, sys.argv[2:]))

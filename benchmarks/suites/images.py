@@ -1,4 +1,4 @@
-"""Real pictures into 4 shards of tensors at 128 MB, beside `datasets`. Needs Debian's package opencv-doc."""
+"""Real pictures into 4 Arrow shards at 128 MB, beside `datasets`. Needs Debian's package opencv-doc."""
 
 from benchmarks import workloads
 from benchmarks.measure import Report, Target, compare, python
@@ -14,9 +14,10 @@ def run(repeats: int) -> Report:
         "Shardwell": command("shardwell"),
         "datasets": command("datasets"),
         "Shardwell, 64 pictures": command("shardwell", 64),
+        "Shardwell, to TFRecord": command("tfrecord"),
     }
     figures = compare(commands, repeats, workloads.clear_output)
-    ours, peer, idle = figures.values()
+    ours, peer, idle, _ = figures.values()
     speedup, buffers = peer["seconds"] / ours["seconds"], ours["peak_mb"] - idle["peak_mb"]
     targets = [
         Target("at least 1.5 times the speed of datasets", speedup, speedup >= 1.5),
