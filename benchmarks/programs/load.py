@@ -18,9 +18,9 @@ Epochs = Callable[[], Iterable[dict[str, Any]]]
 
 
 def shardwell(source: str) -> Epochs:
-    import shardwell as sw
+    from shardwell import Loader, read
 
-    return lambda: sw.Loader(sw.read(source), BATCH, shuffle=True, memory="512MB")
+    return lambda: Loader(read(source), BATCH, shuffle=True, memory="512MB")
 
 
 def datasets(source: str) -> Epochs:

@@ -7,14 +7,14 @@ from typing import Any
 
 import psutil
 
-import shardwell as sw
 from benchmarks.measure import Figures, tree_mb
+from shardwell import Loader, read
 
 BATCH = 256
 
 
-def new_loader(source: str, **options: Any) -> sw.Loader:
-    return sw.Loader(sw.read(source), BATCH, shuffle=True, memory="512MB", batch_format="numpy", **options)
+def new_loader(source: str, **options: Any) -> Loader:
+    return Loader(read(source), BATCH, shuffle=True, memory="512MB", batch_format="numpy", **options)
 
 
 def bytes_read(source: str, world_size: int) -> Figures:
@@ -45,8 +45,8 @@ def first_batch(source: str, percent: int) -> Figures:
 
 def epochs(source: str, workers: int) -> Figures:
     """With a Python step, so that workers are processes."""
-    dataset = sw.read(source).map_batches(lambda batch: {"product": batch["f0"] * batch["f1"]})
-    loader = sw.Loader(dataset, 2048, shuffle=True, memory="128MB", workers=workers, batch_format="numpy")
+    dataset = read(source).map_batches(lambda batch: {"product": batch["f0"] * batch["f1"]})
+    loader = Loader(dataset, 2048, shuffle=True, memory="128MB", workers=workers, batch_format="numpy")
     peaks = [max(tree_mb(psutil.Process()) for step, _ in enumerate(loader) if step % 16 == 0) for _ in range(10)]
     return {"epochs_1_to_3_mb": max(peaks[:3]), "epochs_8_to_10_mb": max(peaks[-3:])}
 

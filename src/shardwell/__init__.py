@@ -1,9 +1,26 @@
 """Turns files too big for memory into training batches, with every row accounted for."""
 
-from shardwell import images
-from shardwell.dataset import Dataset, read
+import importlib
+from typing import TYPE_CHECKING
+
 from shardwell.errors import ShardwellError
-from shardwell.loader.loader import Loader
 
 __version__ = "0.1.0"
 __all__ = ["Dataset", "Loader", "ShardwellError", "__version__", "images", "read"]
+
+if TYPE_CHECKING:
+    from shardwell import images
+    from shardwell.dataset import Dataset, read
+    from shardwell.loader.loader import Loader
+else:
+    # Imported at first use, since each worker process pays for this module and needs little of the rest.
+    _HOMES = {"Dataset": "dataset", "read": "dataset", "Loader": "loader.loader", "images": "images"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'shardwell' has no attribute {name!r}")
+        home = importlib.import_module(f"shardwell.{_HOMES[name]}")
+        return home if name == "images" else getattr(home, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
