@@ -26,7 +26,8 @@ FORMS = {
     "sep line": "sep=;\n" + BODY.replace(",", ";"),
     "sep line of another separator": "sep=:\r\n" + BODY.replace(",", ":"),
     "decimal comma": BODY.replace(",", ";").replace(".", ","),
-    "quoted decimal comma": 'name,price,count\nZoë,"1,5",2\nAl,"20,25",3\n',
+    "decimal comma between tabs": BODY.replace(",", "\t").replace(".", ","),
+    "many empty rows first": ",,\n" * 200 + BODY,
     "title": "Sales report\n" + BODY,
     "titles padded by a spreadsheet": "Sales – März,,\nExported,2024-01-05,\n,,\n" + BODY,  # noqa: RUF001
     "title in windows-1252": ("Umsätze für März\n\n" + BODY).encode("cp1252"),
@@ -74,6 +75,12 @@ def test_csv_spectrum(path):
         ("word\nyou\n\nme\n", {}, [{"word": "you"}, {"word": "me"}]),
         ("name;size, cm\nx;1,5\ny;2,5\n", {}, [{"name": "x", "size, cm": 1.5}, {"name": "y", "size, cm": 2.5}]),
         ("a,b\n", {}, []),
+        ("id,token\n1, the\n2, a\n", {}, [{"id": 1, "token": " the"}, {"id": 2, "token": " a"}]),
+        (",x,y\r\r\nu,a,b\r\r\nv,c,d\r\r\n", {"columns": ["x"]}, [{"x": "a"}, {"x": "c"}]),
+        ('"a"\t"b"\n"r"\t1\t"x"\n', {}, [{"column_1": "r", "a": 1, "b": "x"}]),
+        ("No,name\n1,x\n", {}, [{"No": 1, "name": "x"}]),
+        ('a\tb\n1\t"x\ty\nz"\n', {}, [{"a": 1, "b": "x\ty\nz"}]),
+        ("genres\na|b|c\nd|e|f\n", {"sep": ","}, [{"genres": "a|b|c"}, {"genres": "d|e|f"}]),
         ("1,x\n2,y\n", {"header": False}, [{"column_1": 1, "column_2": "x"}, {"column_1": 2, "column_2": "y"}]),
         ("1::x,y\n", {"sep": "::", "names": ["n", "s"]}, [{"n": 1, "s": "x,y"}]),
         ("a,b\n1,2\n", {"header": True, "names": ["n", "s"]}, [{"n": 1, "s": 2}]),
@@ -106,6 +113,16 @@ def test_values(read, content, options, expected):
         ("a,b\né,è\nà,ü\n".encode() + b"\xff,x\n", {}, r"line 4 of \S+ is not valid utf-8: \\xff,x"),
         ("5.1,3.5,setosa\n4.9,3.0,setosa\n", {}, r"looks like data.*\nPass header=False"),
         ("a,b\nname,1,2\nx,3,4\ny,5,6\n", {}, r"line 2 of \S+ has 3 fields"),
+        ("cat,NA,1\ndog,2,3\nfox,2,3\n", {}, "looks like data"),
+        ("a.jpg,yes\nb.jpg,no\n", {}, "looks like data"),
+        ("genres\na|b|c\nd|e|f\n", {}, "may be a title, or the name of its only column"),
+        (
+            "id\ts\n" + "1\tx\n" * 200 + '2\t"Open\n3\tmid\n4\tsize 5"\n',
+            {},
+            'line 202 .* could each be a row.*\n.*quote=""',
+        ),
+        ('{"a": 1, "b": 2}\n', {}, 'looks like JSON.*\nPass format="json"'),
+        ("a;b\n1.234;x\n", {"schema": {"a": "float64"}}, "declared type.*\nPass decimal="),
         ("a;b,c\nx;y,z\n", {}, r'ambiguous.*\nPass sep="," or sep=";"'),
         ("город,страна\nМосква,Россия\nКиев,Украина\nМинск,Беларусь\n".encode("cp1251"), {}, "Pass encoding="),  # noqa: RUF001
         ("a,b\nx,y\n".encode("utf-16")[:-1], {}, r"line 2 of \S+ is not utf-16-le"),
@@ -130,12 +147,28 @@ def test_encoding_shows_only_in_the_last_line(read):
     assert (len(rows), rows[-1]) == (50_001, {"a": "£5", "b": 2})
 
 
-def test_utf8_after_windows_1252_is_not_garbled(read):
+@pytest.mark.parametrize("late", ["é", "日", "Да", "😀", "była"])
+def test_utf8_after_windows_1252_is_not_garbled(read, late):
     with pytest.raises(sw.ShardwellError, match="mix UTF-8"):
-        read("a,b\né,1\n".encode("cp1252") + b"x,1\n" * 50_000 + "é,2\n".encode()).count()
+        read("a,b\né,1\n".encode("cp1252") + b"x,1\n" * 50_000 + f"{late},2\n".encode()).count()
 
 
 def test_field_larger_than_a_block(read):
     text = 'a "long",\nfield ' * 300_000
     csv.writer(content := io.StringIO()).writerows([["id", "text"], [1, text], [2, "short"]])
     assert list(read(content.getvalue())) == [{"id": 1, "text": text}, {"id": 2, "text": "short"}]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "option", "expected"),
+    [
+        ("x,y\nz,w\n", "u,v\ns,t\n", {"header": False}, ["y", "w", "v", "t"]),
+        ('a,b\n1,"\\"\\\\"\n', 'a,b\n2,"\\\\,"\n', {"escape": "\\"}, ['"\\', "\\,"]),
+    ],
+)
+def test_files_that_contradict_each_others_detection(tmp_path, first, second, option, expected):
+    (tmp_path / "a.csv").write_text(first)
+    (tmp_path / "b.csv").write_text(second)
+    with pytest.raises(sw.ShardwellError, match=f"Pass {next(iter(option))}="):
+        sw.read(tmp_path).count()
+    assert sw.read(tmp_path, **option).to_arrow().column(1).to_pylist() == expected

@@ -23,7 +23,7 @@ def column(read, cells, sep=",", beside="x", **options):
         (["+1", " 2 ", "\u22123"], [1, 2, -3]),
         (["1,234.5", "12", "1,234,567"], [1234.5, 12.0, 1234567.0]),
         (["1.234,5", "12", "0,5"], [1234.5, 12.0, 0.5]),
-        (["1\u00a0234,5", "1 000"], [1234.5, 1000.0]),
+        (["1\u00a0234.5", "1 000"], [1234.5, 1000.0]),
         (["1'234.5", "1,23,456"], [1234.5, 123456.0]),
         (["1.234", "2.345"], [1.234, 2.345]),
         (["1", "NA", "N/A", "null", "#N/A"], [1, None, None, None, None]),
@@ -32,6 +32,7 @@ def column(read, cells, sep=",", beside="x", **options):
         (["1", "18446744073709551615"], [1, 18446744073709551615]),
         (["-1", "18446744073709551616"], [Decimal(-1), Decimal(18446744073709551616)]),
         (["TRUE", "false", "True", "NA"], [True, False, True, None]),
+        (["t", "F"], [True, False]),
         (["no", "Yes"], [False, True]),
         (["2024-01-05", "2024/1/6", " 2024.02.29"], [date(2024, 1, 5), date(2024, 1, 6), date(2024, 2, 29)]),
         (["01/02/2024", "13/02/2024"], [date(2024, 2, 1), date(2024, 2, 13)]),
@@ -69,6 +70,9 @@ def test_spellings(read, cells, expected):
         ["US", "NA", "null", "None"],
         ["NA"],
         ["NO"],
+        ["F"],
+        ["10.100.100.100"],
+        ["0001-01-01 00:00:00", "2024-01-01 10:00:00.1234567"],
         ["true", "1"],
         ["2024-01-05", "2024-02-30"],
         ["13/01/2024", "01/13/2024"],
@@ -87,6 +91,8 @@ def test_text_stays_text(read, cells):
         (["31/12/99"], ",", {"date_order": "dmy"}, date(1999, 12, 31)),
         (["15-Jan-24"], ",", {"date_order": "dmy"}, date(2024, 1, 15)),
         (["1,234"], ",", {"decimal": "."}, 1234),
+        (["8,20"], ",", {"decimal": ","}, 8.2),
+        (["555 123 456"], ";", {"decimal": ","}, 555123456),
         (["1,234"], ";", {"decimal": ","}, 1.234),
         (["1.234"], ";", {"decimal": ","}, 1234),
         (["1.234"], ";", {"decimal": "."}, 1.234),
@@ -105,10 +111,10 @@ def test_ambiguous_column_stays_text_until_an_option_settles_it(read, caplog, ce
         ("1,234", "0.5", 1234),
         ("1,234", "0,5", 1.234),
         ("1.234", "0,5", 1234),
-        ("1/2/2024", "1/13/2024", date(2024, 1, 2)),
+        ("1/2/2024", "1/13/2024", "1/2/2024"),
     ],
 )
-def test_neighbouring_column_settles_it(read, cell, beside, expected):
+def test_neighbouring_column_settles_numbers_but_not_dates(read, cell, beside, expected):
     assert column(read, [cell], ";", beside) == [expected]
 
 
@@ -137,3 +143,8 @@ def test_types_hold_for_all_files(tmp_path):
 def test_cell_that_keeps_a_column_text_is_named(read, caplog):
     read("n,word\n" + "1,x\n" * 500 + "Total,5\n" + "2,y\n" * 500).count()
     assert caplog.messages == ['Column "n" stays text because of cells such as "Total".']
+
+
+def test_lists_of_labels_settle_no_neighbour(read, caplog):
+    assert list(read("x\tlabels\n1.234\t1,2\n")) == [{"x": 1.234, "labels": 1.2}]
+    assert 'If it holds lists, pass schema={"labels": "string"}' in caplog.text

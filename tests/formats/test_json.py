@@ -142,3 +142,13 @@ def test_limits(read, tmp_path):
 def test_one_object_is_one_row_and_says_so(read, caplog):
     assert list(read('{"data": [{"a": 1}]}', "a.json")) == [{"data": [{"a": 1}]}]
     assert "Read as one row" in caplog.text
+
+
+def test_lines_within_one_value_are_no_records(read):
+    assert list(read('{"data": [\n{"a":1},\n{"a":2}\n]}', "a.json")) == [{"data": [{"a": 1}, {"a": 2}]}]
+
+
+@pytest.mark.parametrize("first", ["[]", '{"a": [1,', "# made by a script"])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_broken_first_line(read, first, rows):
+    assert list(read(f"{first}\n" + ' {"a": 1}\n' * rows, "a.jsonl", on_error="skip")) == [{"a": 1}] * rows

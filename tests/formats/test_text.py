@@ -60,9 +60,14 @@ def test_truncated_compressed_file_is_an_error(read, packing):
         read(first + b"\x01" + second[1:], f"a.txt.{packing}").count()
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.jsonl.gz", "a.parquet", "a.npy", "a.tfrecord", "data"])
+@pytest.mark.parametrize("name", ["a.csv", "a.txt", "a.jsonl.gz", "a.parquet", "a.npy", "a.tfrecord", "data"])
 @pytest.mark.parametrize(
-    ("content", "message"), [(LFS, "is a Git LFS pointer"), ("\n<!DOCTYPE html>\n<html>404</html>", "is an HTML page")]
+    ("content", "message"),
+    [
+        (LFS, "is a Git LFS pointer"),
+        ("\n<!DOCTYPE html>\n<html>404</html>", "is an HTML page"),
+        ("404: Not Found", "is a server's error"),
+    ],
 )
 def test_imposters(read, name, content, message):
     with pytest.raises(sw.ShardwellError, match=message):
@@ -95,6 +100,13 @@ def test_folder_reads_as_its_data(tmp_path, caplog):
         (tmp_path / name).write_text(f"id\tx\n{index}\ty\n")
     assert ids(sw.read(tmp_path)) == [0, 1, 2, 3]
     assert not caplog.text
+
+
+def test_paperwork_among_plain_text_is_mentioned(tmp_path, caplog):
+    for name in ("a.txt", "notice.txt"):
+        (tmp_path / name).write_text("<html>")
+    assert len(sw.read(tmp_path, row_per="file")) == 1
+    assert "notice.txt" in caplog.text
 
 
 def test_folder_with_two_formats_asks_which(tmp_path):

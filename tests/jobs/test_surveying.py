@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import shardwell as sw
 from shardwell.formats.text import reader, stretch
-from shardwell.jobs import stretches, surveying
+from shardwell.jobs import stretches, survey_rounds, surveying
 from tests.support.command import run_python, shardwell
 from tests.support.data import ids
 
@@ -26,7 +26,7 @@ def in_small_pieces(path, cells, look, **options):
     cell_bytes, block_bytes = cells
     with (
         mock.patch.multiple(stretch, CELL_BYTES=cell_bytes, _LOOK_BACK_BYTES=block_bytes),
-        mock.patch.multiple(surveying, _LEAST_BLOCK_BYTES=block_bytes, _BLOCK_BYTES=block_bytes),
+        mock.patch.multiple(survey_rounds, _LEAST_BLOCK_BYTES=block_bytes, _BLOCK_BYTES=block_bytes),
         mock.patch.multiple(reader, _FIRST_BLOCK_BYTES=block_bytes),
     ):
         return look(sw.read(path, **options))
@@ -174,9 +174,10 @@ def test_command_line(tmp_path):
 
 
 PEAK = """
-import sys, tracemalloc, pyarrow as pa, pyarrow.csv, pyarrow.json, shardwell as sw
+import sys, tracemalloc, pyarrow as pa, pyarrow.csv, pyarrow.json
+from shardwell import read
 tracemalloc.start()
-sw.read(sys.argv[1]).shuffle().write(sys.argv[1] + ".out", memory="16MB")
+read(sys.argv[1]).shuffle().write(sys.argv[1] + ".out", memory="16MB")
 print(max(tracemalloc.get_traced_memory()[1], pa.default_memory_pool().max_memory()))
 """
 

@@ -22,11 +22,12 @@ _IMPOSTERS = [
 ]
 _MARKUP = [
     (
-        rb"(?i)(?:\xef\xbb\xbf)?\s*(?:<!--(?s:.*?)-->\s*)?<(?:!doctype html|html|head>|body)",
+        rb"(?i)(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?(?:<!--(?s:.*?)-->\s*)?<(?:!doctype html|html|head>|body)",
         "an HTML page",
         _FETCH_AGAIN,
     ),
     (rb"(?:<\?xml[^>]*>\s*)?<Error><Code>", "a server's error message", _FETCH_AGAIN),
+    (rb"(?:[45]\d\d:? [A-Z][a-zA-Z ]+|(?:Entry n|N)ot [fF]ound)\s*\Z", "a server's error message", _FETCH_AGAIN),
 ]
 
 

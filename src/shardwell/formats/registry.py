@@ -7,7 +7,8 @@ from shardwell.arguments import one_of
 from shardwell.errors import ShardwellError
 from shardwell.formats.arrow import ArrowFormat
 from shardwell.formats.base import Format
-from shardwell.formats.csv.format import CsvFormat, looks_like_table
+from shardwell.formats.csv.format import CsvFormat
+from shardwell.formats.csv.syntax import looks_like_table
 from shardwell.formats.json.format import JsonFormat
 from shardwell.formats.json.shards import JsonLinesFormat
 from shardwell.formats.npy import NpyFormat

@@ -1,40 +1,20 @@
 """The stage that reads text files once, on all cores, to learn their rows and types."""
 
-import json
 import logging
-import os
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
-from shardwell.engines.base import Result
 from shardwell.errors import ShardwellError
-from shardwell.formats.text import compression
-from shardwell.formats.text import stretch as stretches
-from shardwell.formats.text.stretch import Finding
-from shardwell.jobs.job import Job, JobOptions, Work, temporary_job
-from shardwell.jobs.journal import SURVEY_PREFIX
+from shardwell.jobs.job import Job, JobOptions, temporary_job
 from shardwell.jobs.plan import Plan
-from shardwell.jobs.stretches import KEPT_SUFFIX, Stretch, SurveyTask, findings_of
+from shardwell.jobs.survey_rounds import SurveyRounds
 from shardwell.sources.files import FileSource
-from shardwell.sources.texts import Findings, Survey, TextFile
+from shardwell.sources.texts import Survey
 from shardwell.steps.across import Limit, Sample
 from shardwell.steps.base import Rows, StreamStep, schema_after
-from shardwell.storage.atomic import free_bytes, new_file
 from shardwell.terminal import printable
-from shardwell.units import KIB, MIB, ceil_div
+from shardwell.units import MIB
 
 PREVIEWED_FROM_BYTES = 256 * MIB
-_LEAST_TASK_CELLS = 2
-_MOST_TASKS = 4096
-_MOST_FILES_A_TASK = 256
-# A worker holds a block as text, as the parser's copy and index, as a raw batch, and as values on trial.
-_BLOCKS_PER_WORKER = 16
-_LEAST_BLOCK_BYTES = 64 * KIB
-_BLOCK_BYTES = 2 * MIB
-# Kept batches, a shuffle's scratch files and the output must all fit, even if the text was compressed.
-_ROOM_FOR_KEEPING = 5
-_MOST_COMPRESSION = 10
 _log = logging.getLogger("shardwell")
 
 
@@ -46,7 +26,7 @@ def surveyed(job: Job, plan: Plan) -> Plan:
     survey = source.remembered.get("survey")
     if survey is None or (survey.rejected and job.is_journalled):
         chooses = any(isinstance(step, Limit | Sample) for step in plan.steps)
-        survey = Survey.of(_Surveying(job, source.texts, may_keep=not chooses).run())
+        survey = Survey.of(SurveyRounds(job, source.texts, may_keep=not chooses).run())
         if "survey" not in source.remembered:
             for notice in survey.notices:
                 _log.warning(printable(notice))
@@ -73,7 +53,7 @@ def previewed(job: Job, plan: Plan, rows: int) -> Plan:
     is_in_order = all(isinstance(step, StreamStep) and step.rows is Rows.KEPT for step in plan.steps)
     if sum(text.file.size for text in source.texts) < PREVIEWED_FROM_BYTES or first.index or not is_in_order:
         return plan
-    survey = Survey.of(_Surveying(job, [first], may_keep=False, is_preview=True).run())
+    survey = Survey.of(SurveyRounds(job, [first], may_keep=False, is_preview=True).run())
     preview = Plan(replace(source, found={0: source.found[0]}, survey=survey), plan.steps)
     if survey.files[0][1].rows < rows:
         return plan
@@ -84,151 +64,3 @@ def previewed(job: Job, plan: Plan, rows: int) -> Plan:
     for notice in (*survey.notices, "The columns and types are those of the first rows. Later rows may widen them."):
         _log.warning(printable(notice))
     return preview
-
-
-class _Outcome(NamedTuple):
-    finding: Finding
-    stem: str | None
-    position: int
-    """Among the stretches of its task."""
-
-
-class _Surveying:
-    """Runs in rounds: a stretch whose guess was wrong, or a file whose encoding was, is surveyed again."""
-
-    def __init__(self, job: Job, texts: Sequence[TextFile], *, may_keep: bool, is_preview: bool = False) -> None:
-        self._job, self._options = job, texts[0].options
-        total = sum(text.file.size for text in texts)
-        cells = max(_LEAST_TASK_CELLS, ceil_div(total, _MOST_TASKS * stretches.CELL_BYTES))
-        self._task_bytes = cells * stretches.CELL_BYTES
-        self._stretches = [stretch for text in texts for stretch in Stretch.all_of(text, cells)]
-        if is_preview:
-            self._stretches = [Stretch(texts[0], range(1), is_last=False)]
-        self._outcomes: dict[int, _Outcome] = {}
-        self._keeps = may_keep and job.is_journalled and _is_worth_keeping(texts, job.scratch)
-        self._checked = self._line = self._rejected = 0
-
-    def run(self) -> list[Findings]:
-        waiting = list(range(len(self._stretches)))
-        while waiting:
-            self._run_round(waiting)
-            waiting = self._to_repeat()
-        findings: dict[TextFile, list[tuple[Finding, str | None]]] = {}
-        for index, stretch in enumerate(self._stretches):
-            finding, stem, _ = self._outcomes[index]
-            kept = stem + KEPT_SUFFIX if stem and os.path.exists(stem + KEPT_SUFFIX) else None
-            findings.setdefault(stretch.text, []).append((finding, kept))
-        if self._rejected and self._job.is_journalled:
-            self._record_rejected()
-        return [Findings(*each) for each in findings.items()]
-
-    def _run_round(self, waiting: list[int]) -> None:
-        job, memory = self._job, self._job.budget.memory
-        workers = max(1, min(job.budget.workers, memory // (_BLOCKS_PER_WORKER * _LEAST_BLOCK_BYTES * 4)))
-        block_bytes = max(_LEAST_BLOCK_BYTES, min(_BLOCK_BYTES, memory // (workers * _BLOCKS_PER_WORKER)))
-        work, members = [], {}
-        for indices in self._groups(waiting):
-            group = [self._stretches[index] for index in indices]
-            key = f"{SURVEY_PREFIX}{group[0].name}-{len(group)}"
-            stem = os.path.join(job.scratch, key) if job.is_journalled else None
-            members[key] = indices, stem
-            task = SurveyTask(key, group, block_bytes, stem, self._keeps)
-            work.append(Work(task, sum(stretch.stored_bytes for stretch in group), key))
-
-        def see(result: Result) -> None:
-            indices, stem = members[result.summary["key"]]
-            for position, finding in enumerate(findings_of(result)):
-                self._outcomes[indices[position]] = _Outcome(finding, stem, position)
-            self._check_onwards()
-
-        job.run("Surveying", work, workers, see=see, unit="bytes")
-
-    def _groups(self, waiting: list[int]) -> Iterator[list[int]]:
-        group: list[int] = []
-        size = 0
-        for index in waiting:
-            group.append(index)
-            size += self._stretches[index].stored_bytes * _expansion(self._stretches[index].text)
-            if size >= self._task_bytes or len(group) == _MOST_FILES_A_TASK or index == waiting[-1]:
-                yield group
-                group, size = [], 0
-
-    def _follows_on(self, index: int) -> bool:
-        """Whether it began where the stretch before it ended."""
-        finding = self._outcomes[index].finding
-        return not self._stretches[index].cells.start or finding.start == self._outcomes[index - 1].finding.end
-
-    def _is_sound(self, index: int) -> bool:
-        return self._follows_on(index) and not self._outcomes[index].finding.fault
-
-    def _check_onwards(self) -> None:
-        """In the files' order, so that the fault that is raised is the first, and is no artefact of a wrong guess."""
-        while self._checked in self._outcomes and self._follows_on(self._checked):
-            stretch, finding = self._stretches[self._checked], self._outcomes[self._checked].finding
-            if finding.doubts_encoding:
-                return
-            if not stretch.cells.start:
-                self._line = stretch.text.syntax.first_line
-            self._rejected += finding.rejected
-            self._raise_for(stretch, finding)
-            self._line += finding.lines
-            self._checked += 1
-
-    def _raise_for(self, stretch: Stretch, finding: Finding) -> None:
-        path, fault, most = stretch.text.file.path, finding.fault, self._options.max_errors
-        if most is not None and self._rejected > most:
-            example = f"Among them, {fault.describe(path, self._line)}" if fault else f"The last are in {path}."
-            raise ShardwellError(
-                f"more than max_errors={most} records are malformed. {example}\nFix the cause, or raise max_errors."
-            )
-        if fault:
-            raise ShardwellError(f"{fault.describe(path, self._line)}\n{fault.fix}")
-
-    def _to_repeat(self) -> list[int]:
-        indices = range(len(self._stretches))
-        doubted = {self._stretches[index].text for index in indices if self._outcomes[index].finding.doubts_encoding}
-        searching = {text: replace(text, searches_for_encoding=True) for text in doubted}
-        waiting = []
-        for index, stretch in enumerate(self._stretches):
-            if stretch.text in doubted:
-                self._stretches[index] = replace(stretch, text=searching[stretch.text], start=None)
-                waiting.append(index)
-            elif not self._follows_on(index) and self._is_sound(index - 1):
-                self._stretches[index] = replace(stretch, start=self._outcomes[index - 1].finding.end)
-                waiting.append(index)
-        for index in waiting:
-            del self._outcomes[index]
-        if waiting:
-            self._checked = self._rejected = 0
-        return waiting
-
-    def _record_rejected(self) -> None:
-        path, first_line = os.path.join(self._job.scratch, f"{SURVEY_PREFIX}all.rejected"), 0
-        with new_file(path) as draft, open(draft, "w", encoding="ascii") as gathered:
-            for index, stretch in enumerate(self._stretches):
-                outcome = self._outcomes[index]
-                first_line = first_line if stretch.cells.start else stretch.text.syntax.first_line
-                for line, cause, text in _rejected_of(outcome):
-                    place = {"file": stretch.text.file.path, "line": first_line + line, "step": "read"}
-                    gathered.write(json.dumps(place | {"error": f"the record {cause}", "text": text}) + "\n")
-                first_line += outcome.finding.lines
-        self._job.rejected_files.append(path)
-
-
-def _rejected_of(outcome: _Outcome) -> Iterator[tuple[int, str, str]]:
-    if outcome.finding.rejected:
-        with open(f"{outcome.stem}.rejected", encoding="ascii") as records:
-            for position, line, cause, text in map(json.loads, records):
-                if position == outcome.position:
-                    yield line, cause, text
-
-
-def _expansion(text: TextFile) -> int:
-    return _MOST_COMPRESSION if text.file.path.lower().endswith(compression.EXTENSIONS) else 1
-
-
-def _is_worth_keeping(texts: Sequence[TextFile], scratch: str) -> bool:
-    is_slow = any(text.format.is_slow_to_parse or _expansion(text) > 1 for text in texts)
-    return is_slow and free_bytes(scratch) > _ROOM_FOR_KEEPING * sum(
-        text.file.size * _expansion(text) for text in texts
-    )

@@ -61,7 +61,8 @@ def discover(names: Sequence[str], forced: InputFormat | None, options: Options)
 
 def _choose(name: str, match: listing.Match, forced: InputFormat | None, options: Options) -> list[Found]:
     """One format's files."""
-    listed = [each for path in match.paths for each in _expand(path, is_named=match.reach is None)]
+    paperwork: list[str] = []
+    listed = [each for path in match.paths for each in _expand(path, paperwork if match.reach else None)]
     titles = {each.format.title for each in listed if isinstance(each, Found)}
     found: list[Found] = []
     strays: list[File] = []
@@ -77,6 +78,10 @@ def _choose(name: str, match: listing.Match, forced: InputFormat | None, options
         raise _nothing_found(name, strays)
     if strays:
         _log.warning(printable(f"Not read, as they are in no known format: {quoted([each.path for each in strays])}."))
+    if found[0].format.name == "text" and (texts := [path for path in paperwork if path.lower().endswith(".txt")]):
+        _log.warning(
+            printable(f"Not read, as they seem to be about the data: {quoted(texts)}. A list would take them.")
+        )
     if len(examples := {each.format.title: each for each in reversed(found)}) > 1:
         kinds = " and ".join(f"{title} (such as {each.file.path})" for title, each in sorted(examples.items()))
         choices = " or ".join(f'format="{each.format.name}"' for _, each in sorted(examples.items()))
@@ -84,15 +89,17 @@ def _choose(name: str, match: listing.Match, forced: InputFormat | None, options
     return found
 
 
-def _expand(top: str, *, is_named: bool) -> Iterator[Found | File]:
-    """A file that has no known extension or signature comes as it is."""
+def _expand(top: str, paperwork: list[str] | None) -> Iterator[Found | File]:
+    """A file that has no known extension or signature comes as it is. Without a list, nothing is paperwork."""
     for path in listing.walk(top, is_leaf=is_output_folder):
         if os.path.isdir(path):
             manifest = load_finished(path)
             written_as = registry.named(manifest.format)
             for shard in manifest.shards:
                 yield Found(shard.open(path), written_as, Layout(manifest.schema, shard.pieces), manifest.is_shuffled)
-        elif is_named or not _is_paperwork(path):
+        elif paperwork is not None and _is_paperwork(path):
+            paperwork.append(path)
+        else:
             file = File.at(path)
             yield Found(file, known) if (known := registry.detect(file)) else file
 

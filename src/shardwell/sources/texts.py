@@ -94,7 +94,7 @@ def _file_notices(findings: Sequence[Findings]) -> list[str]:
         if text.syntax.text.encoding == Encoding(WINDOWS, is_guessed=True):
             notices.append("Read as Windows-1252, as it is not UTF-8 (encoding= decides)")
         is_one_row = len(findings) == 1 and sum(span[1] for finding, _ in stretches for span in finding.spans) == 1
-        if is_one_row and text.format.name == "json" and text.syntax.decisions()["layout"] != "array":
+        if is_one_row and text.format.name == "json" and text.syntax.decisions()["layout"] == "objects":
             notices.append("Read as one row, as it is one object rather than an array of them")
         for notice in notices:
             paths[notice].append(text.file.path)

@@ -83,7 +83,7 @@ def _trimmed(trial: Trial, sample: bytes, start: int, is_whole: bool, options: O
         return trial
     padded = Trial.of(replace(trial.dialect, trim=True), sample, start, is_whole)
     rows = [sample[first:last] for first, last, fields in padded.records if len(fields or ()) == padded.width]
-    for row in rows[len(rows) > 1 :]:
+    for row in rows:
         after_separators = _QUOTED.sub(b"", row).rstrip(b"\r\n").split(sep)[1:]
         if {field[:1] for field in after_separators if field} != {b" "}:
             return trial

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -69,8 +69,7 @@ class Dialect:
 
     def end_of_run(self, data: bytes, start: int, width: int) -> int:
         """Of records with this many fields, and empty lines."""
-        record = rb"%b(?:%b%b){%d}" % (self._padded, re.escape(self.sep.encode()), self._padded, width - 1)
-        return _match(re.compile(rb"(?:(?!\Z)(?:%b)?%b)*+" % (record, _END)), data, start, len(data))
+        return _match(_run_pattern(self._padded, self.sep, width), data, start, len(data))
 
     def as_native(self, field: bytes) -> bytes:
         quote = self.quote.encode()
@@ -139,6 +138,12 @@ class Dialect:
         """A record whose last quote is still open."""
         fields = rb"(?:%b%b)*+" % (self._padded, re.escape(self.sep.encode()))
         return re.compile(fields + self._pad + self.quote.encode() + self._inside_quotes + rb"\Z")
+
+
+@lru_cache
+def _run_pattern(field: bytes, sep: str, width: int) -> re.Pattern[bytes]:
+    record = rb"%b(?:%b%b){%d}" % (field, re.escape(sep.encode()), field, width - 1)
+    return re.compile(rb"(?:(?!\Z)(?:%b)?%b)*+" % (record, _END))
 
 
 def _match(pattern: re.Pattern[bytes], data: bytes, start: int, stop: int) -> int:

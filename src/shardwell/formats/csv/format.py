@@ -1,65 +1,20 @@
-"""CSV and TSV as a `TextFormat`."""
+"""CSV and TSV as a `TextFormat`: settles the columns of all files."""
 
 import functools
-import itertools
 import operator
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from shardwell.errors import ShardwellError
-from shardwell.formats.csv.detection import detect
-from shardwell.formats.csv.dialect import Dialect
-from shardwell.formats.csv.header import Header, find_header
-from shardwell.formats.csv.parser import CsvParser
-from shardwell.formats.text.base import Frame, Lessons, Parser, Syntax, TextFormat, Typing
+from shardwell.formats.csv.syntax import CsvSyntax, sniff
+from shardwell.formats.text.base import Lessons, Syntax, TextFormat, Typing
 from shardwell.formats.text.options import Options
-from shardwell.formats.text.stream import Text, count_lines
+from shardwell.formats.text.stream import Text
 from shardwell.formats.values.choosing import Table, choose_readings
 from shardwell.formats.values.evidence import Evidence, Reading
-from shardwell.units import format_bytes, format_count
-
-_SAMPLE_LINES = 40
-_SEP_LINE = re.compile(rb'"?sep=([^\r\n"]{1,2}?)"?\1*(?:\r\n?|\n)', re.IGNORECASE)
-_LINE_END = re.compile(rb"\r\n?|\n")
-_TABLE_AGREEMENT = 0.7
-_GUESSES = 2000
-_CONVINCING_RECORDS = 16
-
-
-@dataclass(frozen=True, kw_only=True)
-class CsvSyntax(Syntax):
-    dialect: Dialect
-    header: Header
-
-    def frame(self, data: bytes, at_end: bool) -> Frame:
-        return self.dialect.frame(data, at_end)
-
-    def guess_start(self, data: bytes) -> int | None:
-        """Of the first lines, the one after which most records have the header's width."""
-        best, most = None, 0
-        for end in itertools.islice(_LINE_END.finditer(data), _GUESSES):
-            records = itertools.islice(self.dialect.records(data, end.end()), _CONVINCING_RECORDS)
-            fitting = itertools.takewhile(lambda record: len(record.fields or ()) == len(self.header.names), records)
-            if (count := sum(1 for _ in fitting)) > most:
-                best, most = end.end(), count
-            if most == _CONVINCING_RECORDS:
-                break
-        return best
-
-    def parser(self) -> Parser:
-        names = self.header.names
-        least_width = max(
-            (number for number, name in enumerate(names, 1) if name not in self.header.unnamed), default=0
-        )
-        return CsvParser(self.dialect, names, least_width, self.options, self.text.encoding.name)
-
-    def decisions(self) -> dict[str, Any]:
-        dialect = {name: getattr(self.dialect, name) for name in ("sep", "quote", "escape", "trim")}
-        return super().decisions() | dialect | {"title_rows": self.header.titles, "first_data_line": self.first_line}
+from shardwell.units import format_count
 
 
 @dataclass(frozen=True)
@@ -78,39 +33,10 @@ class CsvFormat(TextFormat):
         self.name, self.extensions, self._usual_sep = name, (f".{name}",), usual_sep
 
     def syntax(self, text: Text, options: Options) -> Syntax:
-        path, skipped = text.file.path, options.skip_rows or 0
-        stored, is_whole = text.sample(_SAMPLE_LINES + skipped, options.max_record_bytes)
-        sample, start, stated = text.as_utf8(stored), 0, options
-        if line := _SEP_LINE.match(sample):
-            start, stated = line.end(), replace(options, sep=options.sep or line[1].decode(errors="replace"))
-        start += sum(map(len, sample[start:].splitlines(keepends=True)[:skipped])) if skipped else 0
-        trial = detect(sample, start, is_whole, self._usual_sep, stated, path)
-        header = find_header(trial, options, path)
-        if header.stop is None and not is_whole:
-            raise ShardwellError(
-                f"{path} has no header in its first {format_bytes(len(sample))}.\nLook for a quote that is never "
-                "closed, or pass over blank lines with skip_rows=, or raise the limit with max_record_bytes=."
-            )
-        if len(header.names) > options.max_columns:
-            raise ShardwellError(
-                f"{path} has {len(header.names):,} columns, more than max_columns={options.max_columns}.\n"
-                "Check its line ends, or raise the limit."
-            )
-        lines = count_lines(above := sample[: header.stop])
-        if stored != sample:
-            above = above.decode(errors="surrogateescape").encode(text.encoding.name, "surrogateescape")
-        notice = f"Passed over {format_count(header.titles, 'title row')} above the header (skip_rows= decides)"
-        return CsvSyntax(
-            text=text,
-            options=options,
-            start=len(above),
-            first_line=1 + lines,
-            notices=(notice,) if header.titles else (),
-            dialect=trial.dialect,
-            header=header,
-        )
+        return sniff(text, self._usual_sep, options)
 
     def settle(self, files: Sequence[Lessons]) -> list[Typing]:
+        _refuse_disagreement(files)
         options, tables = files[0].syntax.options, [_table(each) for each in files]
         readings, notices = choose_readings(tables, options)
         if empty := sum(learned["empty_rows"] for each in files for _, learned in each.learned):
@@ -126,15 +52,23 @@ class CsvFormat(TextFormat):
         return typings
 
 
-def looks_like_table(sample: bytes, is_whole: bool) -> bool:
-    """Prose has a space after its commas."""
-    if _SEP_LINE.match(sample):
-        return True
-    try:
-        trial = detect(sample, 0, is_whole, ",", Options(), "")
-    except ShardwellError:
-        return True
-    return trial.width > 1 and len(trial.widths) > 1 and trial.agreement > _TABLE_AGREEMENT and not trial.dialect.trim
+def _refuse_disagreement(files: Sequence[Lessons]) -> None:
+    """Each file was detected alone. Together they can show that a guess was wrong."""
+    syntaxes = [each.syntax for each in files if isinstance(each.syntax, CsvSyntax)]
+    escaping = next((each.text.file.path for each in syntaxes if each.dialect.escape), None)
+    for syntax, (_, lessons) in zip(syntaxes, files, strict=True):
+        if escaping and not syntax.dialect.escape and any(learned["has_backslashes"] for _, learned in lessons):
+            raise ShardwellError(
+                f"{escaping} escapes with backslashes, and {syntax.text.file.path} may or may not.\n"
+                'Pass escape="\\" if all files do, or read them apart.'
+            )
+    headers = [set(each.header.names) for each in syntaxes if each.header.names]
+    are_unrelated = len(headers) > 1 and len(set(map(len, headers))) == 1 and not set.intersection(*headers)
+    if are_unrelated and syntaxes[0].options.header is None:
+        raise ShardwellError(
+            f"the first rows of {syntaxes[0].text.file.path} and the files after it share no name, so they may be data."
+            "\nPass header=False (with names=[...] if you like), or header=True if they are names."
+        )
 
 
 def _table(lessons: Lessons) -> Table:

@@ -26,6 +26,9 @@ class CsvParser(Parser):
         self._options, self._encoding = options, encoding
         self._evidence = {name: Evidence() for name in names if options.wants(name)}
         self._empty_rows = 0
+        self._has_backslashes = False
+        # Many writers of tabs never quote, so two stray quotes would join rows.
+        self._doubts_quotes = dialect.sep == "\t" and bool(dialect.quote) and options.quote is None and len(names) > 1
 
     def parse(self, block: Block, line: int) -> Iterator[pa.RecordBatch | Fault]:
         if not block.data or not self._names:
@@ -37,7 +40,9 @@ class CsvParser(Parser):
                 batch = self._parse_natively(block.data)
             except pa.ArrowInvalid:
                 batch = None
-        if batch is None:
+        has_quotes = bool(self._dialect.quote) and self._dialect.quote.encode() in block.data
+        self._has_backslashes |= has_quotes and b"\\" in block.data and b"\\\\" in block.data
+        if batch is None or (self._doubts_quotes and has_quotes and _has_tabs(batch)):
             batch = self._parse_natively((yield from self._mended(block.data, line, is_valid)))
         batch = self._without_empty_rows(batch).select(list(self._evidence))
         if self._options.null_values and batch.num_columns:
@@ -50,13 +55,14 @@ class CsvParser(Parser):
             self._evidence[name] = self._evidence[name].after(cells, default_nulls)
 
     def learned(self) -> dict[str, Any]:
-        return {"columns": [each.to_json() for each in self._evidence.values()], "empty_rows": self._empty_rows}
+        columns = [each.to_json() for each in self._evidence.values()]
+        return {"columns": columns, "empty_rows": self._empty_rows, "has_backslashes": self._has_backslashes}
 
     def _parse_natively(self, data: bytes) -> pa.RecordBatch:
         from pyarrow import csv
 
         quote = self._dialect.quote
-        keeps_blank_lines = self._options.keep_empty_rows and len(self._names) == 1
+        keeps_blank_lines = len(self._names) == 1  # There they are empty cells.
         table = csv.read_csv(
             # Arrow would take a first U+FEFF for a byte order mark, and refuses an empty input.
             pa.BufferReader(owned_copy(b"\n", data)),
@@ -83,7 +89,7 @@ class CsvParser(Parser):
         good: list[bytes] = []
         position = counted = 0
         while position < len(data):
-            if is_valid and dialect.is_native:
+            if is_valid and dialect.is_native and not self._doubts_quotes:
                 good.append(data[position : (position := dialect.end_of_run(data, position, width))])
                 if position == len(data):
                     break
@@ -107,6 +113,10 @@ class CsvParser(Parser):
         ):
             cause = f"has {format_count(len(fields), 'field')}, where the header has {len(self._names)}"
             fix = f"Mend it, or correct what was detected with sep=, skip_rows= or names=[...], or {SKIP_FIX}."
+        elif self._doubts_quotes and _are_rows(text.splitlines(), len(self._names)):
+            cause = "begins a quoted field whose lines could each be a row"
+            fix = """Pass quote="" if they are rows, or quote='"' if they are one field."""
+            return functools.partial(Fault, cause=cause, text=text, fix=fix, is_fatal=True)
         else:
             return None
         return functools.partial(Fault, cause=cause, text=text, fix=fix)
@@ -117,3 +127,11 @@ class CsvParser(Parser):
         has_value = functools.reduce(pc.or_, (column.is_valid() for column in batch.columns))
         self._empty_rows += has_value.false_count
         return batch.filter(has_value) if has_value.false_count else batch
+
+
+def _has_tabs(batch: pa.RecordBatch) -> bool:
+    return any(pc.match_substring(column, "\t").true_count for column in batch.columns)
+
+
+def _are_rows(lines: list[bytes], width: int) -> bool:
+    return len(lines) > 1 and all(line.count(b"\t") == width - 1 for line in lines)

@@ -1,5 +1,6 @@
 """JSON in any layout as a `TextFormat`. The content decides which, whatever the extension."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from shardwell.formats.text.options import Options
 from shardwell.formats.text.plain import LineSyntax
 from shardwell.formats.text.stream import Text, count_lines
 
-_OBJECT_LINE = re.compile(rb"(?:\A|[\r\n])\{[^\r\n]*\}[ \t]*(?:[\r\n]|\Z)")
+_OBJECT_LINE = re.compile(rb"\s*\{.*\}\s*")
 _ARRAY = re.compile(rb"\s*\[(?=\s*(?:[{\]]|\Z))")
 
 
@@ -68,12 +69,11 @@ class JsonFormat(TextFormat):
 
     def syntax(self, text: Text, options: Options) -> Syntax:
         sample, is_whole = text.sample(0, 0)
+        if _has_a_record_a_line(sample, is_whole, is_expected=self.name == "jsonl"):
+            return JsonLines(text=text, options=options)
         if array := _ARRAY.match(sample):
             first_line = 1 + count_lines(array[0])
             return _JsonObjects(text=text, options=options, start=array.end(), first_line=first_line, is_array=True)
-        has_lines = _OBJECT_LINE.search(sample) or (self.name == "jsonl" and not is_whole and not count_lines(sample))
-        if has_lines or not sample.lstrip().startswith(b"{"):
-            return JsonLines(text=text, options=options)
         return _JsonObjects(text=text, options=options, is_array=False)
 
     def settle(self, files: Sequence[Lessons]) -> list[Typing]:
@@ -94,6 +94,19 @@ class JsonFormat(TextFormat):
             )
         schema = pa.schema((key, each.data_type()) for key, each in shape.children.items())
         return [JsonTyping(schema, known=shape)] * len(files)
+
+
+def _has_a_record_a_line(sample: bytes, is_whole: bool, *, is_expected: bool) -> bool:
+    """Even if the first is broken. Within one value, two objects never follow each other without a comma."""
+    lines = [line for line in sample.splitlines() if line.strip()]
+    are_objects = [bool(_OBJECT_LINE.fullmatch(line)) for line in lines]
+    if not (sample.lstrip().startswith(b"{") or _ARRAY.match(sample)):
+        return True
+    if len(lines) == 1:
+        return is_expected and not is_whole and not _ARRAY.match(sample)
+    if are_objects[0] or any(map(all, itertools.pairwise(are_objects))):
+        return True
+    return is_expected and is_whole and are_objects[-1]
 
 
 def _placer(path: str, first_line: int) -> Any:

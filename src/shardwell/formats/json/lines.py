@@ -27,7 +27,7 @@ _LINE_END = re.compile(rb"\r\n?|\n")
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 # A sparse record has a slot for each column that it lacks. This many keep a batch near the size of its text.
 _SLOTS_PER_BYTE = 0.5
-_LEAST_SLOTS = 100_000
+_LEAST_SLOTS = 500_000
 Row = tuple[int, bytes, dict[str, Any]]
 
 
@@ -159,6 +159,9 @@ class LinesParser(Parser):
 
     def _batches(self, rows: list[Row], faults: list[Fault]) -> Iterator[pa.RecordBatch]:
         """Only a declared type can fail to hold a value."""
+        if (batch := self._parse_natively(b"\n".join(text for _, text, _ in rows))) is not None:
+            yield batch
+            return
         columns = []
         for key in self._wanted:
             try:

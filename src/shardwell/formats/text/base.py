@@ -128,13 +128,12 @@ class TextFormat(ABC):
     name: str
     title: str
     extensions: tuple[str, ...]
-    is_markup_data = False
-    """Whether an HTML page is what a user might want to read."""
     is_slow_to_parse = True
 
     def sniff(self, file: File, options: Options, *, read_all: bool = False) -> Syntax:
         with file.reading(self.title):
-            text = Text.of(file, options.encoding, is_markup_data=self.is_markup_data, read_all=read_all)
+            wants_pages = options.row_per == "file" or file.path.lower().endswith((".html", ".htm", ".xml"))
+            text = Text.of(file, options.encoding, is_markup_data=wants_pages, read_all=read_all)
             return self.syntax(text, options)
 
     @abstractmethod

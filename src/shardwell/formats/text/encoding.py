@@ -21,7 +21,11 @@ _MARKS = {
 }
 _BYTEWISE = re.compile(r"utf-8|ascii|cp125\d|cp437|cp85\d|cp866|iso8859-\d+|koi8-.|mac-(?!arabic|farsi).+")
 _AROUND_NON_ASCII = re.compile(rb"[^\r\n\x80-\xff]{0,24}(?:[\x80-\xff]+[^\r\n\x80-\xff]{0,24})+")
-_TYPICAL_UTF8 = re.compile(rb"[\xc2\xc3][\xa0-\xbf]|\xe2\x80[\x90-\xa6]")
+# UTF-8 that is hardly Windows-1252 by chance, as a French "é" before a no-break space and a quote would be.
+_TYPICAL_UTF8 = re.compile(
+    rb"[\xc2\xc3][\xa0-\xbf]|[\xe1-\xf0](?!\xa0)[\x80-\xbf]{2}"
+    rb"|[\xc2-\xdf][\x80-\xbf][\xc2-\xdf][\x80-\xbf]|[a-z][\xc3-\xc5][\x80-\xbf]"
+)
 _EVIDENCE_BYTES = 16 * KIB
 # On short Western samples, every guess of chardet stays below this.
 _CONFIDENT = 0.1

@@ -21,7 +21,6 @@ class PlainFormat(TextFormat):
     name = "text"
     title = "plain text"
     extensions = (".txt", ".text")
-    is_markup_data = True
     is_slow_to_parse = False
 
     def syntax(self, text: Text, options: Options) -> Syntax:

@@ -6,13 +6,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from shardwell.errors import ShardwellError
 from shardwell.formats.text.options import Options
 from shardwell.formats.values.dates import SHORT
-from shardwell.formats.values.evidence import SPELLINGS, YES_NO, Evidence, Reading
+from shardwell.formats.values.evidence import SPELLINGS, T_F, YES_NO, Evidence, Reading
 from shardwell.formats.values.numbers import COMMA, POINT
 from shardwell.formats.values.spelling import KINDS
 
 _NOTATIONS = {POINT.name: ".", COMMA.name: ","}
+# A column of "NO" is Norway, and one of "F" no boolean.
+_NEEDED_SIGNS = {YES_NO.name: {"yes"}, T_F.name: {"t", "f"}}
 _ORDERS = ("dmy", "mdy", "ymd")
 
 
@@ -26,14 +29,19 @@ def choose_readings(tables: Sequence[Table], options: Options) -> tuple[list[dic
     notices: dict[str, str] = {}
     spellings: list[dict[str, str | None]] = []
     for sep, columns in _pooled(tables):
-        habits = {_habit(evidence) for evidence in columns.values()}
+        habits = {_habit(evidence, sep) for evidence in columns.values()}
         spellings.append({})
         for name, evidence in columns.items():
             possible = _possible(evidence, habits, sep, options) if options.infer_types or name in options.types else []
             is_clear = len(possible) == 1 and (options.date_order or SHORT not in possible[0])
             spellings[-1][name] = possible[0] if is_clear else None
+            if not options.wants(name) or _is_text(name, options):
+                continue
             if possible and not is_clear:
-                notices[name] = _ambiguity(name, possible)
+                notices[name] = _ambiguity(name, possible, is_declared=name in options.types)
+            elif sep != ";" and not options.decimal and _may_be_lists(possible, evidence):
+                fix = f'schema={{"{name}": "string"}}'
+                notices[name] = f'Column "{name}" is read with decimal commas. If it holds lists, pass {fix}.'
     kinds: dict[str, frozenset[str]] = {}
     for table, chosen in zip(tables, spellings, strict=True):
         for name, evidence in table.columns.items():
@@ -54,7 +62,7 @@ def choose_readings(tables: Sequence[Table], options: Options) -> tuple[list[dic
         }
         for table, chosen in zip(tables, spellings, strict=True)
     ]
-    return readings, [text for name, text in notices.items() if options.wants(name) and not _is_text(name, options)]
+    return readings, list(notices.values())
 
 
 def _odd_cells(tables: Sequence[Table], options: Options) -> dict[str, str]:
@@ -87,45 +95,53 @@ def _pooled(tables: Sequence[Table]) -> list[Table]:
     ]
 
 
-def _habit(evidence: Evidence) -> str | None:
-    """The spelling that a column proves, and that may settle its neighbours."""
-    return next(iter(evidence.fits)) if evidence.fits and len(evidence.fits) == 1 else None
+def _habit(evidence: Evidence, sep: str) -> str | None:
+    """The decimal mark that a column proves, and that may settle its neighbours."""
+    proven = [name for name in _NOTATIONS if name in (evidence.fits or ())]
+    return proven[0] if len(proven) == 1 and (sep == ";" or not _may_be_lists(proven, evidence)) else None
+
+
+def _may_be_lists(possible: list[str], evidence: Evidence) -> bool:
+    """Labels such as "8,20"."""
+    return possible == [COMMA.name] and "." not in evidence.signs
 
 
 def _possible(evidence: Evidence, habits: set[str | None], sep: str, options: Options) -> list[str]:
     possible = [name for name in SPELLINGS if name in (evidence.fits or ())]
-    if possible == [YES_NO.name] and "yes" not in evidence.signs:
-        return []  # Norway.
+    if possible and not evidence.signs >= _NEEDED_SIGNS.get(possible[0], set()):
+        return []
     if possible and possible[0] in _NOTATIONS:
-        return _notations(possible, evidence.signs & {".", ","}, habits, sep, options.decimal)
+        return _notations(possible, evidence, habits, sep, options.decimal)
     orders = [name.removesuffix(SHORT) for name in possible]
     if options.date_order and orders and orders[0] in _ORDERS and possible != ["ymd"]:
         return [name for name, order in zip(possible, orders, strict=True) if order == options.date_order]
-    proven = [name for name in possible if name in habits]
-    return proven if len(proven) == 1 else possible
+    return possible
 
 
 def _notations(
-    possible: list[str], marks: frozenset[str], habits: set[str | None], sep: str, decimal: str | None
+    possible: list[str], evidence: Evidence, habits: set[str | None], sep: str, decimal: str | None
 ) -> list[str]:
-    if not marks:
-        return possible[:1]
+    marks = evidence.signs & {".", ","}
     if decimal:
         return [name for name in possible if _NOTATIONS[name] == decimal]
-    if len(proven := [name for name in _NOTATIONS if name in habits]) == 2 and possible == [COMMA.name]:
-        return list(_NOTATIONS) if sep == "," else possible  # Beside 1.5, "1,5" may well be a list.
+    if not marks:
+        return possible if " " in evidence.signs else possible[:1]  # "555 123 456" may be a telephone's.
+    if _may_be_lists(possible, evidence) and sep == ",":
+        return list(_NOTATIONS)
     if len(possible) == 1:
         return possible
-    if len(proven) == 1:
+    if len(proven := [name for name in _NOTATIONS if name in habits]) == 1:
         return proven
     return [POINT.name] if marks == {"."} and sep != ";" and not proven else possible
 
 
-def _ambiguity(column: str, possible: list[str]) -> str:
+def _ambiguity(column: str, possible: list[str], *, is_declared: bool) -> str:
     if possible[0] in _NOTATIONS:
-        cause, fix = "a point or comma in its numbers may or may not be the decimal mark", 'decimal="." or decimal=","'
+        cause, fix = "its digits and separators can be read in more than one way", 'decimal="." or decimal=","'
     elif SHORT in possible[0]:
         cause, fix = "its dates have two-digit years", 'date_order="dmy", date_order="mdy" or date_order="ymd"'
     else:
         cause, fix = "day and month cannot be told apart", 'date_order="dmy" or date_order="mdy"'
+    if is_declared:
+        raise ShardwellError(f'column "{column}" cannot be read as its declared type, as {cause}.\nPass {fix}.')
     return f'Column "{column}" stays text, as {cause}. Pass {fix} to read it.'

@@ -33,11 +33,12 @@ _FIRST_SHORT_YEAR = 1969
 
 
 def iso_kinds(strings: pa.Array) -> frozenset[str]:
-    """A coarser kind leaves a finer one possible. Its range is checked when it is read."""
+    """A coarser kind leaves a finer one possible, if that has the range."""
     kinds = ["date", "us", "ns", "us UTC", "ns UTC"]
     for index, kind in enumerate(kinds):
-        if all(cast_or_none(some, KINDS[kind]) is not None for some in (strings[:16], strings)):
-            return frozenset(each for each in kinds[index:] if ("UTC" in each) == ("UTC" in kind))
+        if cast_or_none(strings[:16], KINDS[kind]) is not None and (times := cast_or_none(strings, KINDS[kind])):
+            finer = (each for each in kinds[index:] if ("UTC" in each) == ("UTC" in kind))
+            return frozenset(each for each in finer if cast_or_none(times, KINDS[each]) is not None)
     return frozenset()
 
 

@@ -1,6 +1,7 @@
 """What the cells of a column allow it to be, and reading them as that."""
 
 import functools
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -27,12 +28,14 @@ def _boolean(true: str, false: str, strings: pa.Array) -> pa.Array | None:
     return from_words(["0", "1"]).take(index) if index.null_count == strings.null_count else None
 
 
-TRUE_FALSE, YES_NO = (
+TRUE_FALSE, YES_NO, T_F = (
     Spelling("/".join(words), functools.partial(_boolean, *words), lambda _: frozenset(["bool"]))
-    for words in (("true", "false"), ("yes", "no"))
+    for words in (("true", "false"), ("yes", "no"), ("t", "f"))
 )
-SPELLINGS = {each.name: each for each in (POINT, COMMA, TRUE_FALSE, YES_NO, *DATES)}
+SPELLINGS = {each.name: each for each in (POINT, COMMA, TRUE_FALSE, YES_NO, T_F, *DATES)}
 ISO = "ymd"
+_SIGNS = {POINT.name: "., ", COMMA.name: "., ", YES_NO.name: ["yes"], T_F.name: "tf"}
+_MAYBE_GROUPED = re.compile(r"-?(\d+|[1-9]\d{0,2}\.\d{3})([eE].*)?|-?[a-zA-Z]+")
 Fits = Mapping[str, frozenset[str]]
 """For each spelling that all cells have, the kinds that hold them."""
 
@@ -42,7 +45,7 @@ class Evidence:
     fits: Fits | None = None
     """None before the first value."""
     signs: frozenset[str] = frozenset()
-    """What occurs at least once: "cell", "typed" cell, "yes", and among numbers "." and ","."""
+    """What occurs at least once: a "cell", a "typed" one, and the `_SIGNS` of the spellings."""
     is_plain: bool = True
     """Whether Arrow reads every cell as it is."""
     odd_cell: str | None = None
@@ -99,9 +102,9 @@ def _examine(cells: pa.Array, candidates: Iterable[str], default_nulls: bool) ->
     if not any(map(str.isdigit, cells[0].as_py()[:_LONGEST_DATE])):
         candidates -= {each.name for each in DATES}  # Spares compiling their patterns for each column of words.
     fits = _fits(cells, candidates)
-    patterns = {".": r".*\..*", ",": ".*,.*"} if {POINT.name, COMMA.name} & set(fits) else {}
-    patterns |= {"yes": "(?i:yes)"} if YES_NO.name in fits else {}
-    return Evidence(fits, frozenset(["cell", *(sign for sign in patterns if any_match(cells, patterns[sign]))]), False)
+    wanted = {sign for name in fits for sign in _SIGNS.get(name, ())}
+    signs = (sign for sign in wanted if pc.match_substring(cells, sign, ignore_case=sign.isalpha()).true_count)
+    return Evidence(fits, frozenset(["cell", *signs]), is_plain=False)
 
 
 def _examine_plain(cells: pa.Array, candidates: set[str]) -> Evidence | None:
@@ -109,7 +112,7 @@ def _examine_plain(cells: pa.Array, candidates: set[str]) -> Evidence | None:
     if candidates & {POINT.name, COMMA.name} and (kinds := plain_kinds(cells)):
         if "digits38" in kinds:
             return Evidence({POINT.name: kinds, COMMA.name: kinds}, frozenset(["cell"]))
-        if COMMA.name not in candidates:
+        if COMMA.name not in candidates or not _MAYBE_GROUPED.fullmatch(cells[0].as_py()):
             return Evidence({POINT.name: kinds}, frozenset(["cell", "."]))
         signs = frozenset(["cell", *["."] * any_match(cells, r".*\..*")])
         return Evidence({POINT.name: kinds, **_fits(cells, [COMMA.name])}, signs)

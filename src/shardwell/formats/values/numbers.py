@@ -12,7 +12,7 @@ from shardwell.formats.values.spelling import KINDS, Spelling, all_match, any_ma
 EXACT_IN_FLOAT = 2**53
 _SPACES = "[ '\u00a0\u202f\u2009\u2019]"
 _TELEPHONE = r"\+[\d ]{7,}"
-_ADDRESS = r"[12]\d\d(\.[12]\d\d){3}"
+_ADDRESS = r"\d{1,3}(\.[12]\d\d){3}"
 _NOT_FINITE = r"(?i:nan|inf|infinity)"
 
 
