@@ -148,3 +148,9 @@ def test_cell_that_keeps_a_column_text_is_named(read, caplog):
 def test_lists_of_labels_settle_no_neighbour(read, caplog):
     assert list(read("x\tlabels\n1.234\t1,2\n")) == [{"x": 1.234, "labels": 1.2}]
     assert 'If it holds lists, pass schema={"labels": "string"}' in caplog.text
+
+
+def test_each_column_of_a_wide_table_has_its_own_type(read):
+    last = ["1"] * 97 + ["0.5", "x", "9007199254740993"]
+    dataset = read(",".join(f"c{n}" for n in range(100)) + "\n" + ("1," * 99 + "1\n") * 15_000 + ",".join(last))
+    assert list(map(str, dataset.schema.types)) == ["int64"] * 97 + ["double", "string", "int64"]

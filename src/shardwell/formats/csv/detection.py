@@ -1,6 +1,5 @@
 """Finds a CSV file's dialect from its first records."""
 
-import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -12,6 +11,8 @@ from shardwell.formats.text.options import Options
 
 _SEPARATORS = (",", ";", "\t", "|")
 _MOST_RECORDS = 100
+_LEAST_RECORDS = 10
+_MOST_FIELDS = 20_000
 _QUOTED = re.compile(rb'"[^"]*"')
 _DECIMAL_COMMA = re.compile(rb"\s*(-?[\d.]+(,\d+)?)?\s*")
 
@@ -26,7 +27,12 @@ class Trial:
     @classmethod
     def of(cls, dialect: Dialect, sample: bytes, start: int, is_whole: bool) -> "Trial":
         size = start + dialect.frame(sample[start:], is_whole).size
-        return cls(dialect, list(itertools.islice(dialect.records(sample[:size], start), _MOST_RECORDS)))
+        records: list[Record] = []
+        for record in dialect.records(sample[:size], start):
+            records.append(record)
+            if len(records) >= min(_MOST_RECORDS, max(_LEAST_RECORDS, _MOST_FIELDS // len(record.fields or "?"))):
+                break
+        return cls(dialect, records)
 
     @cached_property
     def widths(self) -> list[int]:

@@ -13,7 +13,7 @@ from shardwell.formats.text.base import SKIP_FIX, Block, Fault, Parser, invalid_
 from shardwell.formats.text.encoding import is_utf8
 from shardwell.formats.text.options import Options
 from shardwell.formats.text.stream import count_lines
-from shardwell.formats.values.evidence import Evidence, without
+from shardwell.formats.values.evidence import Evidence, learn_columns, without
 from shardwell.units import format_count
 
 
@@ -24,7 +24,8 @@ class CsvParser(Parser):
         """A record may leave out the unnamed columns after `least_width`."""
         self._dialect, self._names, self._least_width = dialect, list(names), least_width
         self._options, self._encoding = options, encoding
-        self._evidence = {name: Evidence() for name in names if options.wants(name)}
+        self._wanted = [index for index, name in enumerate(names) if options.wants(name)]
+        self._evidence = [Evidence()] * len(self._wanted)
         self._empty_rows = 0
         self._has_backslashes = False
         # Many writers of tabs never quote, so two stray quotes would join rows.
@@ -44,18 +45,16 @@ class CsvParser(Parser):
         self._has_backslashes |= has_quotes and b"\\" in block.data and b"\\\\" in block.data
         if batch is None or (self._doubts_quotes and has_quotes and _has_tabs(batch)):
             batch = self._parse_natively((yield from self._mended(block.data, line, is_valid)))
-        batch = self._without_empty_rows(batch).select(list(self._evidence))
+        batch = self._without_empty_rows(batch).select(self._wanted)
         if self._options.null_values and batch.num_columns:
             batch = pa.record_batch([without(each, self._options.null_values) for each in batch.columns], batch.schema)
         yield batch
 
     def learn(self, raw: pa.RecordBatch) -> None:
-        default_nulls = self._options.null_values is None
-        for name, cells in zip(raw.schema.names, raw.columns, strict=True):
-            self._evidence[name] = self._evidence[name].after(cells, default_nulls)
+        self._evidence = learn_columns(self._evidence, raw.columns, self._options.null_values is None)
 
     def learned(self) -> dict[str, Any]:
-        columns = [each.to_json() for each in self._evidence.values()]
+        columns = [each.to_json() for each in self._evidence]
         return {"columns": columns, "empty_rows": self._empty_rows, "has_backslashes": self._has_backslashes}
 
     def _parse_natively(self, data: bytes) -> pa.RecordBatch:

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -19,6 +20,7 @@ from shardwell.formats.values.spelling import KINDS, Spelling, any_match, cast_o
 # Null among numbers, dates and booleans. Among words they are words.
 _NULL_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaT", "\\N")
 _GLANCE_ROWS = 16
+_WIDE_COLUMNS = 64
 _LONGEST_DATE = 64
 _SHOWN_CHARACTERS = 40
 
@@ -88,6 +90,23 @@ class Evidence:
             return replace(narrowed, odd_cell=cells[0].as_py()[:_SHOWN_CHARACTERS])
         middle = 1 if self.fits is None and len(cells) <= _GLANCE_ROWS else len(cells) // 2
         return self._narrowed(cells[:middle], default_nulls)._narrowed(cells[middle:], default_nulls)
+
+
+def learn_columns(evidence: Sequence[Evidence], columns: Sequence[pa.Array], default_nulls: bool) -> list[Evidence]:
+    """In a wide table, columns that are alike are examined as one, and each alone only if that teaches something."""
+    alike: dict[object, list[int]] = defaultdict(list)
+    for index, each in enumerate(evidence):
+        is_grouped = each.fits and len(evidence) > _WIDE_COLUMNS
+        alike[(frozenset((each.fits or {}).items()), each.signs, each.is_plain) if is_grouped else index].append(index)
+    learned, groups = list(evidence), list(alike.values())
+    while groups:
+        group = groups.pop()
+        before = evidence[group[0]]
+        if len(group) == 1:
+            learned[group[0]] = before.after(columns[group[0]], default_nulls)
+        elif before.after(pa.concat_arrays([columns[index] for index in group]), default_nulls) != before:
+            groups += [group[: len(group) // 2], group[len(group) // 2 :]]
+    return learned
 
 
 def _examine(cells: pa.Array, candidates: Iterable[str], default_nulls: bool) -> Evidence:
