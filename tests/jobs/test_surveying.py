@@ -4,7 +4,10 @@ import csv
 import gzip
 import io
 import json
+import os
 import pickle
+import shutil
+from datetime import date
 from unittest import mock
 
 import pyarrow.compute as pc
@@ -16,7 +19,7 @@ import shardwell as sw
 from shardwell.formats.text import reader, stretch
 from shardwell.jobs import stretches, survey_rounds, surveying
 from tests.support.command import run_python, shardwell
-from tests.support.data import ids
+from tests.support.data import FIXTURES, ids
 
 TEXT = st.text(st.sampled_from([*"ab1 ,;\t|\"'\\\n\r{}[]:é€"]), max_size=12)
 CELLS = st.tuples(st.integers(8, 90), st.integers(1, 60))
@@ -195,3 +198,20 @@ def test_buffers_stay_within_memory(tmp_path, name, first, line):
     content = (first + line * 600_000).encode()
     (tmp_path / name).write_bytes(gzip.compress(content, 1) if name.endswith("gz") else content)
     assert int(run_python(PEAK, tmp_path / name)) < 16e6 < len(content) / 3
+
+
+def test_released_unfinished_survey_is_kept(tmp_path):
+    """The fixture's survey is marked, by its thousand seconds."""
+    shutil.copytree(FIXTURES / "unfinished-text-v1", tmp_path, dirs_exist_ok=True)
+    journal, files = tmp_path / "out" / "_work" / "journal.jsonl", [tmp_path / "a.csv", tmp_path / "b.jsonl"]
+    journal.write_text(journal.read_text().replace("FOLDER/", json.dumps(f"{tmp_path}{os.sep}")[1:-1]))
+    for path in files:
+        os.utime(path, ns=(0, 0))
+    assert sw.read(files, on_error="skip").write(tmp_path / "out").to_arrow().to_pydict() == {
+        "id": [0, 1, 2],
+        "price": [1.5, 2, None],
+        "day": [date(2024, 1, 31), date(2024, 2, 1), None],
+        "tags": [None, None, [{"k": -1}]],
+    }
+    summary = json.loads((tmp_path / "out" / "_manifest.json").read_text())["summary"]
+    assert (summary["worker_seconds"]["reading"] >= 1000, summary["rows_rejected"]) == (True, 1)
