@@ -50,8 +50,12 @@ def from_scalars(values: Sequence[Any]) -> pa.Array:
         array = from_numpy(np.array(filled, dtype)).cast(pa.bool_() if kinds == {bool} else pa.from_numpy_dtype(dtype))
     else:
         return pa.array(values)
-    valid = np.packbits(np.array([value is not None for value in values], np.bool_), bitorder="little")
-    return pa.Array.from_buffers(array.type, len(array), [pa.py_buffer(valid), *array.buffers()[1:]])
+    return pa.Array.from_buffers(array.type, len(array), [validity_of(values), *array.buffers()[1:]])
+
+
+def validity_of(values: Sequence[Any]) -> pa.Buffer:
+    """The null bitmap of Python values."""
+    return pa.py_buffer(np.packbits(np.array([value is not None for value in values], np.bool_), bitorder="little"))
 
 
 def owned_copy(*parts: bytes) -> pa.Buffer:

@@ -46,7 +46,7 @@ def convert(array: pa.Array, target: pa.DataType, encode: Encode | None = None, 
         return pc.run_end_encode(convert(array, target.value_type, encode, path), run_end_type=target.run_end_type)
     if pa.types.is_struct(source) and pa.types.is_struct(target):
         return _convert_struct(array, target, encode, path)
-    if source == pa.struct([]) and pa.types.is_map(target):
+    if pa.types.is_map(target) and source == pa.struct([]):
         empty = [validity(array), pa.py_buffer(np.zeros(len(array) + 1, np.int32))]
         return pa.Array.from_buffers(target, len(array), empty, children=[pa.nulls(0, target.field(0).type)])
     if _has_items(source) and _has_items(target):

@@ -15,13 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwell.batches import dense
-from shardwell.batches.buffers import from_scalars, unpack_booleans
+from shardwell.batches.buffers import from_scalars, unpack_booleans, validity_of
 from shardwell.batches.convert import CONVERSION_ERRORS, convert, list_items
 from shardwell.batches.types import is_any_list, is_bytes, is_extension, is_text, nested_types, plain_type
 from shardwell.errors import ShardwellError
 
 UNFIT_ERRORS = (*CONVERSION_ERRORS, OverflowError, TypeError, ValueError, AttributeError)
-_as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _NON_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
@@ -90,7 +90,7 @@ def from_json_values(values: list[Any], data_type: pa.DataType) -> pa.Array:
     if pa.types.is_floating(data_type):
         values = [value if value is None else float(value) for value in values]
     elif is_text(data_type) or pa.types.is_decimal(data_type):
-        values = [value if value is None or isinstance(value, str) else _as_json(value) for value in values]
+        values = [value if value is None or isinstance(value, str) else as_json(value) for value in values]
     inferred = from_scalars(values)
     if dense.is_time(data_type) and not pa.types.is_null(inferred.type):
         return _from_text(inferred, data_type) if is_text(inferred.type) else dense.from_ticks(inferred, data_type)
@@ -98,7 +98,7 @@ def from_json_values(values: list[Any], data_type: pa.DataType) -> pa.Array:
 
 
 def _from_json_nested(values: list[Any], data_type: pa.DataType) -> pa.Array:
-    valid = pa.py_buffer(np.packbits(np.array([row is not None for row in values], np.bool_), bitorder="little"))
+    valid = validity_of(values)
     if pa.types.is_struct(data_type):
         children = [
             from_json_values([None if row is None else row.get(f.name) for row in values], f.type) for f in data_type

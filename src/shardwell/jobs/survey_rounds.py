@@ -45,9 +45,10 @@ class SurveyRounds:
         total = sum(text.file.size for text in texts)
         cells = max(_LEAST_TASK_CELLS, ceil_div(total, _MOST_TASKS * stretches.CELL_BYTES))
         self._task_bytes = cells * stretches.CELL_BYTES
-        self._stretches = [stretch for text in texts for stretch in Stretch.all_of(text, cells)]
         if is_preview:
             self._stretches = [Stretch(texts[0], range(1), is_last=False)]
+        else:
+            self._stretches = [stretch for text in texts for stretch in Stretch.all_of(text, cells)]
         self._outcomes: dict[int, _Outcome] = {}
         self._keeps = may_keep and job.is_journalled and _is_worth_keeping(texts, job.scratch)
         self._checked = self._line = self._rejected = 0

@@ -98,11 +98,11 @@ def _trimmed(trial: Trial, sample: bytes, start: int, is_whole: bool, options: O
 
 def _break_tie(tied: list[Trial], sample: bytes, usual_sep: str, path: str) -> Trial:
     """Several separators give each record as many fields. CleverCSV asks which gives cells that look like values."""
-    from clevercsv.consistency import ConsistencyDetector
-
     by_sep = {trial.dialect.sep: trial for trial in tied}
     if "\t" in by_sep and usual_sep == "\t":
         return by_sep["\t"]
+    from clevercsv.consistency import ConsistencyDetector
+
     text = sample[tied[0].records[0].start : tied[0].records[-1].stop].decode(errors="replace")
     found = ConsistencyDetector().detect(text, delimiters=list(by_sep))
     if found and found.delimiter in by_sep:

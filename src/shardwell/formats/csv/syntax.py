@@ -12,12 +12,11 @@ from shardwell.formats.csv.header import Header, find_header
 from shardwell.formats.csv.parser import CsvParser
 from shardwell.formats.text.base import Frame, Parser, Syntax
 from shardwell.formats.text.options import Options
-from shardwell.formats.text.stream import Text, count_lines
+from shardwell.formats.text.stream import LINE_END, Text, count_lines
 from shardwell.units import format_bytes, format_count
 
 _SAMPLE_LINES = 40
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n"]{1,2}?)"?\1*(?:\r\n?|\n)', re.IGNORECASE)
-_LINE_END = re.compile(rb"\r\n?|\n")
 _EMPTY_ROWS = re.compile(rb"(?:[,;\t| ]*+(?:\r\n?|\n))++")
 _JSON = re.compile(rb'(?:\[\s*)?\{\s*"[^"]*"\s*:')
 _TABLE_AGREEMENT = 0.7
@@ -36,7 +35,7 @@ class CsvSyntax(Syntax):
     def guess_start(self, data: bytes) -> int | None:
         """Of the first lines, the one after which most records have the header's width."""
         best, most = None, 0
-        for end in itertools.islice(_LINE_END.finditer(data), _GUESSES):
+        for end in itertools.islice(LINE_END.finditer(data), _GUESSES):
             records = itertools.islice(self.dialect.records(data, end.end()), _CONVINCING_RECORDS)
             fitting = itertools.takewhile(lambda record: len(record.fields or ()) == len(self.header.names), records)
             if (count := sum(1 for _ in fitting)) > most:

@@ -98,10 +98,10 @@ class JsonFormat(TextFormat):
 
 def _has_a_record_a_line(sample: bytes, is_whole: bool, *, is_expected: bool) -> bool:
     """Even if the first is broken. Within one value, two objects never follow each other without a comma."""
-    lines = [line for line in sample.splitlines() if line.strip()]
-    are_objects = [bool(_OBJECT_LINE.fullmatch(line)) for line in lines]
     if not (sample.lstrip().startswith(b"{") or _ARRAY.match(sample)):
         return True
+    lines = [line for line in sample.splitlines() if line.strip()]
+    are_objects = [bool(_OBJECT_LINE.fullmatch(line)) for line in lines]
     if len(lines) == 1:
         return is_expected and not is_whole and not _ARRAY.match(sample)
     if are_objects[0] or any(map(all, itertools.pairwise(are_objects))):

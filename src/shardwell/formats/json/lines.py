@@ -19,11 +19,10 @@ from shardwell.formats.json.native import NativeParser
 from shardwell.formats.json.shape import ConflictError, Shape
 from shardwell.formats.text.base import SKIP_FIX, Block, Fault, Parser, invalid_text
 from shardwell.formats.text.options import Options
-from shardwell.formats.text.stream import count_lines
+from shardwell.formats.text.stream import LINE_END, count_lines
 from shardwell.units import KIB
 
 _PYTHON_BYTES = 16 * KIB
-_LINE_END = re.compile(rb"\r\n?|\n")
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 # A sparse record has a slot for each column that it lacks. This many keep a batch near the size of its text.
 _SLOTS_PER_BYTE = 0.5
@@ -47,7 +46,7 @@ class LinesParser(Parser):
         start, index, size = 0, 0, len(data)
         most_slots = max(_LEAST_SLOTS, int(len(data) * _SLOTS_PER_BYTE))
         while start < len(data):
-            end = _LINE_END.search(data, start + size - 1)
+            end = LINE_END.search(data, start + size - 1)
             part = data[start : end.end() if end else len(data)]
             is_small = size <= _PYTHON_BYTES
             if size > 1 and self._size > 16 and part.count(b"{") * self._size > most_slots:

@@ -1,11 +1,10 @@
 """JSON Lines as shards. With their manifest, every type comes back exactly."""
 
-import json
 from collections.abc import Iterable
 
 import pyarrow as pa
 
-from shardwell.batches.json_values import is_json_type, json_rows
+from shardwell.batches.json_values import as_json, is_json_type, json_rows
 from shardwell.batches.pace import Pace
 from shardwell.batches.streams import Batches, cut_bytes
 from shardwell.batches.types import plain_type
@@ -22,7 +21,6 @@ from shardwell.units import KIB
 
 # Rows pass through Python objects, many times their size.
 _BATCH_BYTES = 128 * KIB
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class JsonLinesFormat(RecordFormat):
@@ -54,4 +52,4 @@ class JsonLinesFormat(RecordFormat):
         with open(path, "wb") as sink:
             for batch in cut_bytes(batches, _BATCH_BYTES):
                 records = json_rows(batch.select(target.schema.names), exact=True)
-                sink.write("".join(printable(_encode(record)) + "\n" for record in records).encode())
+                sink.write("".join(printable(as_json(record)) + "\n" for record in records).encode())

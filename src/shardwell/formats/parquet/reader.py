@@ -22,7 +22,7 @@ _MOST_STRING_ROWS = 2048
 
 
 def describe(file: File) -> Layout:
-    """With the inner reader alone, which saves a third of the time for each of thousands of files."""
+    """With the inner reader alone, since the setting up of a `ParquetFile` adds up over thousands of files."""
     with pa.OSFile(file.path) as source:
         reader = pq.ParquetReader()
         reader.open(source, arrow_extensions_enabled=True)

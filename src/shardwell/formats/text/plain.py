@@ -1,6 +1,5 @@
 """Plain text: a row for each line, or for each file."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +11,7 @@ from shardwell.batches.buffers import as_strings
 from shardwell.formats.text.base import Block, Fault, Frame, Lessons, Parser, Syntax, TextFormat, Typing, invalid_text
 from shardwell.formats.text.encoding import is_utf8
 from shardwell.formats.text.options import Options
-from shardwell.formats.text.stream import Text, count_lines, whole_lines
-
-_LINE_END = re.compile(rb"\r\n?|\n")
+from shardwell.formats.text.stream import LINE_END, Text, count_lines, whole_lines
 
 
 class PlainFormat(TextFormat):
@@ -39,7 +36,7 @@ class LineSyntax(Syntax):
         return Frame(len(data) if at_end else whole_lines(data))
 
     def guess_start(self, data: bytes) -> int | None:
-        end = _LINE_END.search(data)
+        end = LINE_END.search(data)
         return end.end() if end and end.end() < len(data) else None
 
 

@@ -3,6 +3,7 @@
 import codecs
 import io
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO, Self
@@ -16,6 +17,7 @@ from shardwell.formats.text.encoding import Encoding, guessed_encoding, stated_e
 from shardwell.storage.files import File
 from shardwell.units import KIB, MIB
 
+LINE_END = re.compile(rb"\r\n?|\n")
 SAMPLE_BYTES = 64 * KIB
 _START_BYTES = KIB
 

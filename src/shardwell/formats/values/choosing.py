@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from shardwell.batches.types import is_text
 from shardwell.errors import ShardwellError
 from shardwell.formats.text.options import Options
 from shardwell.formats.values.dates import SHORT
@@ -35,7 +36,7 @@ def choose_readings(tables: Sequence[Table], options: Options) -> tuple[list[dic
             possible = _possible(evidence, habits, sep, options) if options.infer_types or name in options.types else []
             is_clear = len(possible) == 1 and (options.date_order or SHORT not in possible[0])
             spellings[-1][name] = possible[0] if is_clear else None
-            if not options.wants(name) or _is_text(name, options):
+            if name in options.types and is_text(options.types[name]):
                 continue
             if possible and not is_clear:
                 notices[name] = _ambiguity(name, possible, is_declared=name in options.types)
@@ -76,10 +77,6 @@ def _odd_cells(tables: Sequence[Table], options: Options) -> dict[str, str]:
         for name, evidence in merged.items()
         if evidence.odd_cell and "typed" in evidence.signs and name not in options.types
     }
-
-
-def _is_text(name: str, options: Options) -> bool:
-    return name in options.types and str(options.types[name]).endswith("string")
 
 
 def _pooled(tables: Sequence[Table]) -> list[Table]:
