@@ -123,7 +123,8 @@ def test_class_that_cannot_be_built(source):
 
 
 STUCK = """
-import os, pathlib, re, sys, pyarrow as pa, shardwell as sw
+import os, pathlib, re, signal, sys, pyarrow as pa, shardwell as sw
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell ignores it in background jobs.
 def stuck(row):
     pathlib.Path(sys.argv[1], str(os.getpid())).touch()
     re.fullmatch("(a+)+b", "a" * 99)  # Holds the GIL for ever.
